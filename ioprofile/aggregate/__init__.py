@@ -1,0 +1,1 @@
+"""Read captures into the calls table, and ask questions of it."""

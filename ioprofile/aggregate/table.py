@@ -1,0 +1,91 @@
+"""The calls table: what every capture is read into, and every report is made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntFlag
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """Stands for `count` calls. A key that was not asked for, and a sum that is not known, is None."""
+
+    process: int | None
+    thread: int | None
+    call: str
+    direction: str | None  # "read" or "write" where data moves; tells apart the two files of a copy
+    filename: str  # bytes that are not UTF-8 are surrogate escapes, as in os.fsdecode
+    errno: str | None  # "ENOENT"; None for calls that succeeded
+    interval: float | None  # where the interval begins, in seconds from the start of the capture
+    latency_bucket: int | None  # the lower bound, in nanoseconds; 16 buckets to each doubling
+    size_bucket: int | None  # the lower bound of the bytes moved, likewise
+    stack: tuple[str, ...] | None  # outermost frame first
+    count: int  # type: ignore[assignment]  # hides tuple.count
+    bytes: int
+    seconds: float | None
+    device_bytes: int | None
+    jumps: int | None  # reads and writes that did not begin where the file's previous one ended
+
+
+KEY_COLUMNS = Row._fields.index("count")
+
+
+class Event(NamedTuple):
+    """One single call."""
+
+    start: float | None  # seconds from the start of the capture
+    process: int | None
+    thread: int | None
+    call: str
+    filename: str
+    errno: str | None
+    fd: int | None
+    offset: int | None
+    requested: int | None
+    bytes: int
+    seconds: float | None
+
+
+class Detail(IntFlag):
+    """The optional columns of a row. Readers fold away the rest, so memory follows what was asked."""
+
+    NONE = 0
+    THREADS = 1  # process and thread
+    INTERVALS = 2
+    LATENCIES = 4
+    SIZES = 8
+    JUMPS = 16
+    STACKS = 32
+    ALL = 63
+
+
+@dataclass(frozen=True)
+class Query:
+    """What to keep while reading a capture."""
+
+    detail: Detail = Detail.NONE
+    all_fds: bool = False  # also sockets, pipes, terminals and unknown descriptors
+    on_events: Callable[[list[Event]], None] | None = None  # receives single calls, in batches
+
+
+@dataclass
+class Coverage:
+    """How much of the target's I/O the rows stand for."""
+
+    collector: str
+    duration_seconds: float | None = None
+    has_times: bool = True
+    partial: bool = False  # the capture was cut off
+    lines_not_understood: int = 0
+    calls_without_file: int = 0
+    calls_unfinished: int = 0  # still running when the capture ended, so in no row
+    events_lost: int = 0
+    unseen: list[str] = field(default_factory=list)  # "io_uring", "mmap", "libaio": used, but not in the rows
+    notes: list[str] = field(default_factory=list)  # whatever else limits the answer, a sentence each
+
+
+@dataclass
+class CallsTable:
+    """The rows of one or more captures. Several rows may have the same keys: always add them up."""
+
+    rows: list[Row]
+    coverage: Coverage

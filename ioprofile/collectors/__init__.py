@@ -1,0 +1,1 @@
+"""Find a target, attach to it, and produce the bytes of a capture."""

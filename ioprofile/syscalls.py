@@ -1,0 +1,110 @@
+"""The one list of calls. The scanner and the collectors take theirs from here."""
+
+from typing import NamedTuple
+
+# In the order of the table's columns.
+FAMILIES = ("read", "write", "sync", "open", "close", "getdents", "seek", "fcntl", "truncate", "other")
+
+NO_ARGUMENT = -1
+
+
+class Call(NamedTuple):
+    """A call, and the positions of the arguments that name its files."""
+
+    name: str
+    action: str  # what it does to descriptors and names: see aggregate/scanner.h
+    family: str | None = None  # None: followed, but never a row of the table
+    moves_bytes: bool = False  # the result is a number of bytes moved
+    fd: int = NO_ARGUMENT  # for a copy, the source; beside `path`, the folder that it is relative to
+    path: int = NO_ARGUMENT
+    other_fd: int = NO_ARGUMENT  # the destination of a copy or a rename
+    other_path: int = NO_ARGUMENT
+    size: int = NO_ARGUMENT
+    offset: int = NO_ARGUMENT
+    makes: str = ""  # the name for a descriptor of this call that has no path
+
+
+def _each(names: str, like: Call) -> list[Call]:
+    return [like._replace(name=name) for name in names.split()]
+
+
+def _transfers(family: str, socket_calls: str) -> list[Call]:
+    plain = Call(family, "io", family, moves_bytes=True, fd=0)
+    return [
+        plain._replace(size=2),
+        plain._replace(name=f"{family}v"),
+        *_each(f"p{family} p{family}64", plain._replace(size=2, offset=3)),
+        *_each(f"p{family}v p{family}v2", plain._replace(offset=3)),
+        *_each(socket_calls, plain._replace(makes="socket")),
+    ]
+
+
+SYSCALLS: tuple[Call, ...] = (
+    *_transfers("read", "recv recvfrom recvmsg"),
+    *_transfers("write", "send sendto sendmsg"),
+    *_each("fsync fdatasync syncfs sync_file_range sync_file_range2", Call("", "io", "sync", fd=0)),
+    Call("sync", "io", "sync"),
+    Call("msync", "msync", "sync"),
+    *_each("open creat", Call("", "open", "open", path=0)),
+    *_each("openat openat2", Call("", "open", "open", fd=0, path=1)),
+    Call("open_by_handle_at", "open", "open"),
+    Call("close", "close", "close", fd=0),
+    *_each("getdents getdents64", Call("", "io", "getdents", moves_bytes=True, fd=0)),
+    *_each("lseek _llseek", Call("", "seek", "seek", fd=0)),
+    *_each("fcntl fcntl64", Call("", "fcntl", "fcntl", fd=0)),
+    *_each("ftruncate ftruncate64", Call("", "io", "truncate", fd=0)),
+    *_each("truncate truncate64", Call("", "io_by_path", "truncate", path=0)),
+    Call("fallocate", "io", "other", fd=0),
+    *_each("sendfile sendfile64", Call("", "copy", "other", moves_bytes=True, fd=1, other_fd=0)),
+    *_each("splice copy_file_range", Call("", "copy", "other", moves_bytes=True, fd=0, other_fd=2)),
+    Call("io_submit", "aio_submit"),
+    *_each("io_getevents io_pgetevents io_pgetevents_time64", Call("", "aio_events")),
+    *_each("io_uring_setup", Call("", "make_fd", makes="anon_inode:[io_uring]")),
+    Call("io_uring_enter", "notice"),
+    *_each("mmap mmap2", Call("", "mmap", fd=4)),
+    Call("close_range", "close_range"),
+    *_each("dup dup2 dup3", Call("", "dup", fd=0)),
+    Call("ioctl", "ioctl", fd=0),
+    Call("chdir", "chdir", path=0),
+    Call("fchdir", "chdir", fd=0),
+    Call("getcwd", "getcwd", path=0),
+    Call("rename", "rename", path=0, other_path=1),
+    *_each("renameat renameat2", Call("", "rename", fd=0, path=1, other_fd=2, other_path=3)),
+    *_each("unlink rmdir", Call("", "unlink", path=0)),
+    Call("unlinkat", "unlink", fd=0, path=1),
+    Call("mknod", "mknod", path=0),
+    Call("mknodat", "mknod", fd=0, path=1),
+    *_each("clone clone2 clone3 fork vfork", Call("", "clone")),
+    *_each("execve execveat", Call("", "exec")),
+    Call("unshare", "unshare"),
+    *_each("exit _exit exit_group", Call("", "exit")),
+    *_each("socket accept accept4", Call("", "make_fd", makes="socket")),
+    Call("socketpair", "make_pair", fd=3, makes="socket"),
+    *_each("pipe pipe2", Call("", "make_pair", fd=0, makes="pipe")),
+    Call("memfd_create", "make_fd", makes="memfd"),
+    *_each(
+        "eventfd eventfd2 epoll_create epoll_create1 signalfd signalfd4 timerfd_create inotify_init "
+        "inotify_init1 fanotify_init pidfd_open userfaultfd perf_event_open",
+        Call("", "make_fd", makes="anon_inode"),
+    ),
+)
+
+# Requests that no single syscall stands for. They are rows of their own.
+REQUESTS: tuple[Call, ...] = (
+    Call("aio_read", "request", "read", moves_bytes=True),
+    Call("aio_write", "request", "write", moves_bytes=True),
+    Call("aio_fsync", "request", "sync"),
+)
+
+CALLS: dict[str, Call] = {call.name: call for call in (*SYSCALLS, *REQUESTS)}
+
+
+def family_of(call: str) -> str:
+    """The family of a call that is a row of the table."""
+    known = CALLS.get(call)
+    return known.family if known and known.family else "other"
+
+
+def column_order(call: str) -> tuple[int, str]:
+    """Sorts calls by family, and by name within one."""
+    return FAMILIES.index(family_of(call)), call

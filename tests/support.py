@@ -1,0 +1,45 @@
+"""What many tests need: the command, the shared data, and skips that CI turns into failures."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+IOPROFILE = [sys.executable, "-m", "ioprofile"]
+
+
+def require(available, reason):
+    """Skip for want of a privilege or a program, unless IOPROFILE_FORCE_TESTS says that this machine has them."""
+    if not available:
+        (pytest.fail if os.environ.get("IOPROFILE_FORCE_TESTS") else pytest.skip)(reason)
+
+
+def require_program(name):
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    require(path, f"{name} is not installed")
+    return path
+
+
+def shared_data(name):
+    """Other people's data is kept beside the checkout, and may be absent."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{path} is absent")
+    return path
+
+
+def ioprofile(*args, **options):
+    options = {"capture_output": True, "text": True, "timeout": 120, **options}
+    return subprocess.run([*IOPROFILE, *map(str, args)], **options)
+
+
+def report(*args, **options):
+    """The JSON report of a command that must succeed."""
+    done = ioprofile(*args, "--format", "json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
