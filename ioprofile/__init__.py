@@ -1,3 +1,27 @@
-"""Which files does a process spend its time on?"""
+"""Which files does a process spend its time on?
 
+The names in `__all__` are the public API; every module beneath is private.
+"""
+
+from typing import TYPE_CHECKING
+
+from ioprofile.errors import IoprofileError
+
+if TYPE_CHECKING:
+    from ioprofile.api import Capture, read_capture
+
+__all__ = ["Capture", "IoprofileError", "read_capture"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that the command line does not load pandas.
+    if name in __all__:
+        from ioprofile import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,7 @@
+"""`python -m ioprofile`."""
+
+import sys
+
+from ioprofile.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,83 @@
+"""Usage errors, notes and progress: all that goes to standard error."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ioprofile.errors import UsageError
+from ioprofile.report.text import visible
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_QUIET_SECONDS = 0.3  # work that ends sooner shows no bar, and does not pay for importing rich
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports wrong usage in one line."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        options.setdefault("allow_abbrev", False)
+        super().__init__(*args, **options)
+
+    def error(self, message: str) -> NoReturn:
+        note(f"{message}; see {self.prog} --help")
+        sys.exit(UsageError.exit_code)
+
+
+def note(text: str) -> None:
+    """One line on standard error. Losing it must not lose the result."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(f"ioprofile: {visible(text)}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """Yield `update(completed)`, which draws a bar on a terminal. `total` is None where it is not known."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield lambda completed: None
+        return
+    bar: Progress | None = None
+    due = monotonic() + _QUIET_SECONDS
+
+    def update(completed: float) -> None:
+        nonlocal bar, due
+        if monotonic() < due:
+            return
+        bar = bar or _start_bar(description, total)
+        bar.update(bar.task_ids[0], completed=completed, refresh=True)
+        due = monotonic() + 0.1
+
+    try:
+        yield update
+    finally:
+        if bar:
+            bar.stop()
+
+
+def _start_bar(description: str, total: float | None) -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    class Terminal(Console):
+        def show_cursor(self, show: bool = True) -> bool:
+            return False  # a hidden cursor would stay hidden if we were killed
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=Terminal(stderr=True),
+        transient=True,
+        auto_refresh=False,  # no thread: collectors fork
+        redirect_stdout=False,
+    )
+    bar.add_task(visible(description), total=total)
+    bar.start()
+    return bar

@@ -1,0 +1,67 @@
+"""Pick the command, and turn whatever stops it into one line."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ioprofile.cli.console import note
+from ioprofile.errors import IoprofileError
+
+# Each module has build_parser() and main(argv) -> int, and is imported only when it runs.
+CLASSIC = "ioprofile.cli.classic"
+COMMANDS = {
+    "run": "ioprofile.cli.run",
+}
+
+_INTERRUPTED = 130  # 128 + SIGINT, as a shell reports it
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    module = COMMANDS[arguments.pop(0)] if arguments and arguments[0] in COMMANDS else CLASSIC
+    try:
+        return _run(module, arguments)
+    except IoprofileError as error:
+        note(str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        note("interrupted")
+        return _INTERRUPTED
+    except Exception as error:
+        if os.environ.get("IOPROFILE_DEBUG"):
+            raise
+        note(_explain(error))
+        return IoprofileError.exit_code
+
+
+def _run(module: str, arguments: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
+    try:
+        return int(import_module(module).main(arguments))
+    finally:
+        _flush_stdout()
+
+
+def _flush_stdout() -> None:
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        # Python flushes again as it exits, and would report the same failure in its own words.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, BrokenPipeError):
+        return "the output was closed before the report ended: use -o FILE to keep all of it"
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory: try a smaller input, or a machine with more memory"
+    return (
+        f"internal error ({type(error).__name__}: {error}): run again with IOPROFILE_DEBUG=1 and report the traceback"
+    )

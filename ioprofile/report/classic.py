@@ -1,0 +1,53 @@
+"""A pivot as the text that scripts written for pt-ioprofile expect."""
+
+from collections.abc import Iterable
+from typing import TextIO
+
+from ioprofile.aggregate.pivot import Key, Pivot, Totals, View
+from ioprofile.report.text import visible
+
+_WIDTH = 10
+
+
+def write_classic(stream: TextIO, pivot: Pivot) -> None:
+    stream.writelines(f"{line}\n" for line in (_by_call if pivot.view.group_by == "all" else _by_group)(pivot))
+
+
+def label(key: Key) -> str:
+    """The name of a line. A log without PID prefixes never names its thread."""
+    return "unknown" if key is None else visible(str(key))
+
+
+def _by_group(pivot: Pivot) -> list[str]:
+    view, nothing = pivot.view, Totals()
+    header = " ".join([*(title.rjust(_WIDTH) for title in ("total", *pivot.calls)), view.group_by])
+    lines = []
+    for group in pivot.groups:
+        cells = (group.total, *(group.by_call.get(call, nothing) for call in pivot.calls))
+        lines.append(" ".join([*(_figure(view, totals) for totals in cells), label(group.key)]))
+    return [header, *_largest_first(lines)]
+
+
+def _by_call(pivot: Pivot) -> list[str]:
+    if not pivot.groups:
+        return []
+    view, (everything,) = pivot.view, pivot.groups
+    lines = (f"{_figure(view, totals)} {call}" for call, totals in everything.by_call.items())
+    return [f"{_figure(view, everything.total)} TOTAL", *_largest_first(lines)]
+
+
+def _figure(view: View, totals: Totals) -> str:
+    value = view.value(totals)
+    if value is None:
+        return "?".rjust(_WIDTH)
+    return f"{value:{_WIDTH}.6f}" if view.cell == "times" else f"{int(value):{_WIDTH}d}"
+
+
+def _largest_first(lines: Iterable[str]) -> list[str]:
+    """By the first figure as printed; ties go by the whole line, backwards, as pt-ioprofile's do in the C locale."""
+
+    def rank(line: str) -> tuple[float, str]:
+        figure = line.split(None, 1)[0]
+        return -1.0 if figure == "?" else float(figure), line
+
+    return sorted(lines, key=rank, reverse=True)

@@ -1,0 +1,53 @@
+"""Tables of text, for every command: plain when piped, rich on a terminal."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TextIO
+
+from ioprofile.report.text import visible
+
+# rich lays out every cell before it prints one, which takes seconds for a larger table.
+_MAX_RICH_CELLS = 10_000
+_MIN_TEXT_WIDTH = 20
+_GAP = 2
+NOTHING = "-"
+
+
+class Column(NamedTuple):
+    title: str
+    numeric: bool = False  # aligned right, and never folded or cut
+
+
+def write_table(stream: TextIO, columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> None:
+    """Write cells that are already formatted. They stay text, whatever they hold."""
+    lines = [[visible(cell) for cell in row] for row in ([column.title for column in columns], *rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    rich = stream.isatty() and len(lines) * len(columns) <= _MAX_RICH_CELLS
+    (_write_rich if rich else _write_plain)(stream, columns, lines, widths)
+
+
+def _write_plain(stream: TextIO, columns: Sequence[Column], lines: list[list[str]], widths: list[int]) -> None:
+    pads = [str.rjust if column.numeric else str.ljust for column in columns]
+    for line in lines:
+        cells = (pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True))
+        stream.write((" " * _GAP).join(cells).rstrip(" ") + "\n")
+
+
+def _write_rich(stream: TextIO, columns: Sequence[Column], lines: list[list[str]], widths: list[int]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold cyan")
+    needed = 0
+    for column, title, width in zip(columns, lines[0], widths, strict=True):
+        table.add_column(
+            Text(title), justify="right" if column.numeric else "left", no_wrap=column.numeric, overflow="fold"
+        )
+        needed += _GAP + (width if column.numeric else min(width, _MIN_TEXT_WIDTH))
+    for line in lines[1:]:
+        table.add_row(*(Text(cell, style="dim" if cell == NOTHING else "") for cell in line))
+    console = Console(file=stream)
+    # Let a narrow terminal wrap the lines: rich would drop digits to fit.
+    console.size = (max(console.width, needed), console.height)
+    console.print(table)
