@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ from ioprofile.errors import UsageError
 _TEXT = pd.StringDtype("python")
 _INTEGER = pd.Int64Dtype()
 _REAL = pd.Float64Dtype()
-_COLUMNS: dict[str, pd.api.extensions.ExtensionDtype] = {
+_COLUMNS: dict[str, Any] = {
     "process": _INTEGER,
     "thread": _INTEGER,
     "call": _TEXT,
@@ -53,11 +54,11 @@ class Capture:
         view = View(group_by, cell, aggregate)
         require_answer(self._table, view)
         result = pivot(self._table, view)
-        dtype = _INTEGER if cell != "times" and aggregate == "sum" else _REAL
+        dtype: Any = _INTEGER if cell != "times" and aggregate == "sum" else _REAL
         # The sum of no calls is zero, but they have no average.
         absent = 0 if aggregate == "sum" else None
 
-        def column(cells: Sequence[Totals | None]) -> pd.api.extensions.ExtensionArray:
+        def column(cells: Sequence[Totals | None]) -> Any:
             return pd.array([view.value(totals) if totals else absent for totals in cells], dtype=dtype)
 
         columns = {"total": column([group.total for group in result.groups])}

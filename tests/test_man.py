@@ -1,0 +1,33 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, require_program
+
+
+def check(root):
+    return subprocess.run([sys.executable, root / "scripts/build_man.py", "--check"], capture_output=True, text=True)
+
+
+def test_the_pages_match_the_parsers():
+    done = check(ROOT)
+    assert done.returncode == 0, done.stderr
+
+
+def test_drift_is_noticed(tmp_path):
+    for folder in ("man", "scripts"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    page = tmp_path / "man/ioprofile.1"
+    page.write_text(page.read_text().replace("aggregate", "combine"))
+    done = check(tmp_path)
+    assert (done.returncode, "man/ioprofile.1 is stale" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("page", sorted(path.name for path in ROOT.glob("man/*.1")))
+def test_the_page_is_installed_and_renders(page):
+    installed = f"{sys.prefix}/share/man/man1/{page}"
+    done = subprocess.run([require_program("man"), "--warnings", "-l", installed], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "troff" not in done.stderr
+    assert "OPTIONS" in done.stdout
