@@ -1,0 +1,163 @@
+"""The options of a live capture, and the loop that takes one."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from ioprofile.cli.console import note, progress
+from ioprofile.collectors.choose import NAMES, choose
+
+if TYPE_CHECKING:
+    from ioprofile.aggregate.table import CallsTable, Query
+    from ioprofile.collectors.base import Collector, Reason
+    from ioprofile.collectors.process import Process
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_TICK_SECONDS = 0.1
+
+
+def add_arguments(parser: argparse.ArgumentParser, attach: bool) -> None:
+    """With `attach`, also the options that choose a running process and the length of the capture."""
+    add = parser.add_argument_group("capturing").add_argument
+    if attach:
+        add("-p", "--profile-pid", type=_pid, metavar="PID", help="the process to attach to; overrides -b")
+        add("-b", "--profile-process", metavar="NAME", help="its name (default: mysqld, then mariadbd)")
+        add("-s", "--run-time", type=_seconds, default=30.0, metavar="SECONDS", help="how long (default: 30)")
+    add("-k", "--save-samples", metavar="FILE", help="keep the capture in this file")
+    add("--force", action="store_true", help="let -k replace an existing file")
+    add(
+        "--max-size",
+        type=_size,
+        default="1GiB",
+        metavar="SIZE",
+        help="end when the -k file is this big (default: 1GiB)",
+    )
+    add("--collector", choices=NAMES, default="auto", help="how to capture (default: auto)")
+
+
+def _pid(text: str) -> int:
+    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,9}\s*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one process ID; for a name, use -b")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    """pt-ioprofile hands this to sleep(1), so its suffixes work too."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)([smhd]?)", text.strip())
+    seconds = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else 0
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return seconds
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,20}(?:\.\d*)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
+    unit: int = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    return int(float(found[1]) * unit)
+
+
+def capture(args: argparse.Namespace, query: Query, banner: TextIO) -> CallsTable:
+    """Attaches to the process that the arguments name, until the time is up, it ends, or we are interrupted."""
+    from ioprofile.collectors.target import find_target
+
+    collector = choose(args.collector)
+    target = find_target(args.profile_pid, args.profile_process)
+
+    @contextlib.contextmanager
+    def announce() -> Iterator[Callable[[float], None]]:
+        print(time.strftime("%a %b %e %H:%M:%S %Z %Y"), f"Tracing process ID {target.pid}", sep="\n", file=banner)
+        banner.flush()
+        with progress(f"Tracing {target.pid}", args.run_time) as update:
+            yield update
+
+    # Were we to be suspended, nobody would drain the collector, and that can freeze the target.
+    with catching((*ENDING_SIGNALS, signal.SIGTSTP, signal.SIGTTOU)) as caught:
+        return record(collector, target, args, query, seconds=args.run_time, caught=caught, while_attached=announce())
+
+
+@contextlib.contextmanager
+def catching(signals: tuple[int, ...], also: Callable[[int], None] | None = None) -> Iterator[list[int]]:
+    """Collects these signals in a list, so that they never interrupt a step half way."""
+    caught: list[int] = []
+
+    def handle(number: int, _frame: object) -> None:
+        caught.append(number)
+        if number == signal.SIGTTOU:  # the write that raised it is retried, and would raise it for ever
+            signal.signal(number, signal.SIG_IGN)
+        if also:
+            also(number)
+
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    before = {each: signal.signal(each, handle) for each in signals if each != signal.SIGHUP or not under_nohup}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def record(
+    collector: Collector,
+    target: Process,
+    args: argparse.Namespace,
+    query: Query,
+    *,
+    seconds: float,
+    caught: list[int],
+    while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
+) -> CallsTable:
+    """Gives the same bytes to the -k file and to the reader. `while_attached` yields a taker of elapsed seconds."""
+    from ioprofile.aggregate.reader import StreamReader
+    from ioprofile.collectors.base import Options
+    from ioprofile.collectors.kept import KeptFile
+
+    reader = StreamReader(query)
+    kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
+
+    def take(piece: bytes) -> bool:
+        has_room = kept is None or kept.append(piece)
+        if has_room and piece:
+            reader.feed(piece)
+        return has_room
+
+    with contextlib.ExitStack() as cleanup:
+        if kept:
+            cleanup.callback(kept.close)
+        collector.start(target, Options(all_fds=query.all_fds))
+        cleanup.callback(collector.stop)
+        with while_attached as update:
+            if collector.warning:
+                note(collector.warning)
+            take(collector.stop(_follow(collector, take, update, seconds, caught)))
+    if kept and kept.why_full:
+        note(f"the capture ended early, because {kept.why_full}")
+    return reader.finish()
+
+
+def _follow(
+    collector: Collector,
+    take: Callable[[bytes], bool],
+    update: Callable[[float], None],
+    seconds: float,
+    caught: list[int],
+) -> Reason:
+    began = time.monotonic()
+    while (elapsed := time.monotonic() - began) < seconds:
+        if caught:
+            return "signal"
+        piece = collector.read(min(_TICK_SECONDS, seconds - elapsed))
+        if piece is None:
+            return "exit"
+        if not take(piece):
+            break
+        update(elapsed)
+    return "time"

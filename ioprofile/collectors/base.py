@@ -1,0 +1,31 @@
+"""What every collector is: a source of the bytes of one capture."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from ioprofile.collectors.process import Process
+
+Reason = Literal["time", "exit", "signal"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to collect."""
+
+    all_fds: bool = False  # also sockets, pipes, terminals and unknown descriptors
+
+
+class Collector(Protocol):
+    """Each piece that a collector returns ends at the end of a record, so a capture may be cut after any piece."""
+
+    name: str
+    warning: str | None  # what the user should know of its cost
+
+    def start(self, target: Process, options: Options) -> None:
+        """Returns once every thread of the target and its descendants is attached. A failure leaves none attached."""
+
+    def read(self, timeout: float) -> bytes | None:
+        """The next piece: empty if nothing came in time, None once the target has ended."""
+
+    def stop(self, reason: Reason = "time") -> bytes:
+        """Detaches, and returns the rest with the trailer. Later calls return nothing."""

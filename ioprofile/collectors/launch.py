@@ -1,0 +1,86 @@
+"""Starts a command, but holds it before exec so that a collector can attach first."""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+from typing import NoReturn
+
+from ioprofile.collectors.ptrace import allow_tracing_by
+from ioprofile.collectors.target import by_pid
+from ioprofile.errors import CaptureError
+
+
+class CannotRunError(CaptureError):
+    """The command could not be started. The exit codes are the shell's."""
+
+    def __init__(self, program: str, code: int) -> None:
+        is_missing = code == errno.ENOENT
+        remedy = "check its name and PATH" if is_missing else "check that it is an executable program"
+        super().__init__(f"cannot run {program!r}: {os.strerror(code)}; {remedy}")
+        self.exit_code = 127 if is_missing else 126
+
+
+class Launch:
+    """A child at the gate. It runs the command only if `release` is called, and stays a zombie until `wait`."""
+
+    def __init__(self, command: list[str]) -> None:
+        self._program = command[0]
+        self._is_reaped = False
+        gate, opener = os.pipe()
+        self._news, news = os.pipe()
+        children_were = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, the exit status would be lost
+        pid = os.fork()
+        if not pid:
+            os.close(opener)
+            signal.signal(signal.SIGCHLD, children_were)
+            _exec_at_gate(command, gate, news)
+        os.close(gate)
+        os.close(news)
+        self._opener: int | None = opener
+        os.read(self._news, 1)
+        self.process = by_pid(pid)
+
+    def release(self) -> None:
+        """Returns once the command runs."""
+        if self._opener is not None:
+            with contextlib.suppress(BrokenPipeError):  # it was killed at the gate; `wait` tells how
+                os.write(self._opener, b"g")
+        self._close_gate()
+        if failure := os.read(self._news, 1):
+            raise CannotRunError(self._program, failure[0])
+
+    def send_signal(self, number: int) -> None:
+        if not self._is_reaped:
+            os.kill(self.process.pid, number)
+
+    def wait(self) -> int:
+        """The exit status as a shell gives it. A command that is still at the gate never runs."""
+        self._close_gate()
+        os.close(self._news)
+        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        self._is_reaped = True  # before the PID is free for another process
+        code = os.waitstatus_to_exitcode(os.waitpid(self.process.pid, 0)[1])
+        return code if code >= 0 else 128 - code
+
+    def _close_gate(self) -> None:
+        if self._opener is not None:
+            os.close(self._opener)
+            self._opener = None
+
+
+def _exec_at_gate(command: list[str], gate: int, news: int) -> NoReturn:
+    try:
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        allow_tracing_by(os.getppid())
+        os.write(news, b"r")
+        poll = select.poll()  # a read would be counted as the command's own
+        poll.register(gate, select.POLLIN)
+        if poll.poll()[0][1] & select.POLLIN:
+            os.execvp(command[0], command)
+    except (OSError, ValueError) as error:  # ValueError: an empty name
+        os.write(news, bytes([getattr(error, "errno", errno.ENOENT)]))
+    finally:
+        os._exit(127)

@@ -1,0 +1,109 @@
+"""Processes, as /proc shows them. Any of them may end between two looks, so absence is never an error here."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+IO_COUNTERS = ("read_bytes", "write_bytes", "rchar", "wchar")
+_KERNEL_THREAD_FLAG = 0x00200000
+_SHARED_MEMORY = ("/dev/zero", "/SYSV", "/memfd:", "/[aio]", "/anon_hugepage")
+
+
+def proc_text(path: str) -> str:
+    """The text of a file under /proc; empty if it is gone or not ours to read."""
+    try:
+        with open(f"/proc/{path}", "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def status_of(task: int | str) -> dict[str, str]:
+    """The fields of a process's or a thread's status."""
+    pairs = (line.partition(":") for line in proc_text(f"{task}/status").split("\n"))
+    return {key: value.strip() for key, _, value in pairs if key}
+
+
+def numbered_entries(path: str) -> list[int]:
+    """The processes, threads or descriptors in a folder under /proc."""
+    try:
+        return sorted(int(name) for name in os.listdir(f"/proc/{path}") if name.isdigit())
+    except OSError:
+        return []
+
+
+@dataclass(frozen=True)
+class Process:
+    """A PID and a start time: the PID alone may come to mean another process."""
+
+    pid: int
+    start_ticks: int
+    name: str = field(compare=False)
+    parent: int = field(compare=False)
+    is_kernel_thread: bool = field(compare=False)
+
+    @staticmethod
+    def at(pid: int) -> "Process | None":
+        """Whichever process has this PID now, zombies included."""
+        head, _, tail = proc_text(f"{pid}/stat").rpartition(")")
+        if not head:
+            return None
+        fields = tail.split()
+        in_kernel = bool(int(fields[6]) & _KERNEL_THREAD_FLAG)
+        return Process(pid, int(fields[19]), head.partition("(")[2], int(fields[1]), in_kernel)
+
+    def exists(self) -> bool:
+        return Process.at(self.pid) == self
+
+    def is_running(self) -> bool:
+        """False for a zombie, but true while other threads outlive the first."""
+        status = status_of(self.pid)
+        return self.exists() and (_is_alive(status) or int(status.get("Threads", 0)) > 1)
+
+    def tracers(self) -> dict[int, int]:
+        """The tracer of each living thread; 0 for none."""
+        statuses = {tid: status_of(f"{self.pid}/task/{tid}") for tid in numbered_entries(f"{self.pid}/task")}
+        found = {tid: int(status["TracerPid"]) for tid, status in statuses.items() if _is_alive(status)}
+        return found if self.exists() else {}
+
+    def shared_mappings(self) -> list[tuple[int, int, str]]:
+        """Start, end and path of each file that is mapped shared."""
+        found = re.findall(r"^(\w+)-(\w+) ...s \S+ \S+ \d+ +(/.*)$", proc_text(f"{self.pid}/maps"), re.MULTILINE)
+        return [
+            (int(start, 16), int(end, 16), path.removesuffix(" (deleted)").replace("\\012", "\n"))
+            for start, end, path in found
+            if not path.startswith(_SHARED_MEMORY)
+        ]
+
+    def mount_points(self) -> list[str]:
+        escaped = (line.split(" ")[4] for line in proc_text(f"{self.pid}/mountinfo").split("\n") if line)
+        return sorted({re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path) for path in escaped})
+
+    def io_counters(self) -> dict[str, int] | None:
+        """What the kernel has charged to this process and to the children that it has reaped."""
+        counters = dict(re.findall(r"(\w+): (\d+)", proc_text(f"{self.pid}/io")))
+        return {name: int(counters[name]) for name in IO_COUNTERS} if counters and self.exists() else None
+
+
+def _is_alive(status: dict[str, str]) -> bool:
+    return status.get("State", "X")[0] not in "ZX"
+
+
+def all_processes() -> list[Process]:
+    return [process for pid in numbered_entries("") if (process := Process.at(pid))]
+
+
+def tree_of(*roots: Process) -> list[Process]:
+    """The roots and their descendants, parents first. Never ourselves or ours: tracing those would deadlock."""
+    everyone = all_processes()
+    children = defaultdict(list)
+    for process in everyone:
+        if process.pid != os.getpid():
+            children[process.parent].append(process)
+    seen = set(roots).intersection(everyone)
+    tree = [root for root in roots if root in seen]
+    for process in tree:
+        tree += [child for child in children[process.pid] if child not in seen]
+        seen.update(children[process.pid])
+    return tree
