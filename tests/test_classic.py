@@ -73,6 +73,15 @@ def test_the_tables_of_the_original_manual(table):
     assert ioprofile(flag, value, shared_data("traces/mysql-5.0.txt")).stdout == expected
 
 
+def test_half_a_microsecond_rounds_to_even():
+    times = [(fd, fd + step) for fd in range(100, 140) for step in (0, 1)]
+    log = "".join(f"fsync({fd}</d/{fd}>) = 0 <0.{time:06d}>\n" for fd, time in times)
+    shown = {
+        line.split()[2]: line.split()[0] for line in ioprofile("-a", "avg", "-", input=log).stdout.splitlines()[1:]
+    }
+    assert shown == {f"/d/{fd}": f"0.{fd + fd % 2:06d}" for fd in range(100, 140)}
+
+
 def test_json_and_csv(trace):
     document = report("-g", "pid", "-a", "avg", trace)
     assert (document["format"], document["coverage"]["lines_not_understood"]) == ("ioprofile.profile", 0)

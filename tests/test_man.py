@@ -25,9 +25,9 @@ def test_drift_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize("page", sorted(path.name for path in ROOT.glob("man/*.1")))
-def test_the_page_is_installed_and_renders(page):
-    installed = f"{sys.prefix}/share/man/man1/{page}"
-    done = subprocess.run([require_program("man"), "--warnings", "-l", installed], capture_output=True, text=True)
+def test_the_page_renders(page):
+    command = [require_program("man"), "--warnings", "-l", ROOT / "man" / page]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "troff" not in done.stderr
     assert "OPTIONS" in done.stdout

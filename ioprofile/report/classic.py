@@ -40,7 +40,11 @@ def _figure(view: View, totals: Totals) -> str:
     value = view.value(totals)
     if value is None:
         return "?".rjust(_WIDTH)
-    return f"{value:{_WIDTH}.6f}" if view.cell == "times" else f"{int(value):{_WIDTH}d}"
+    if view.cell != "times":
+        return f"{int(value):{_WIDTH}d}"
+    # Averages often fall on half a microsecond. Drop the float noise first, so that a half always goes to even.
+    microseconds = round(round(value * 1e6, 6))
+    return f"{microseconds / 1e6:{_WIDTH}.6f}"
 
 
 def _largest_first(lines: Iterable[str]) -> list[str]:
