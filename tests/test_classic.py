@@ -111,15 +111,17 @@ def test_a_hostile_name_is_one_line():
     assert done.stdout.splitlines()[1:] == [r"  0.000010   0.000010 /a\n\x1b[2J\xff"]
 
 
-def test_a_terminal_gets_units(trace):
+@pytest.mark.parametrize(("width", "last_line"), [("100", b"/d/b"), ("38", b"Also in the total: fdatasync.")])
+def test_a_terminal_gets_units_and_the_columns_that_fit(trace, width, last_line):
     ours, theirs = pty.openpty()
-    subprocess.run([*IOPROFILE, "-c", "sizes", trace], stdout=theirs, check=True, env={**os.environ, "COLUMNS": "100"})
+    subprocess.run([*IOPROFILE, "-c", "sizes", trace], stdout=theirs, check=True, env={**os.environ, "COLUMNS": width})
     os.close(theirs)
     shown = b""
     with suppress(OSError), open(ours, "rb", buffering=0) as screen:
         while chunk := screen.read(4096):
             shown += chunk
     assert re.search(rb"5\.6 GiB.*/d/big", shown)
+    assert last_line in shown.splitlines()[-1]
 
 
 def test_output_to_a_file(trace, tmp_path):

@@ -5,10 +5,11 @@ from typing import TextIO
 
 from ioprofile.aggregate.pivot import Pivot, Totals, View
 from ioprofile.report.classic import label
-from ioprofile.report.tables import NOTHING, Column, write_table
+from ioprofile.report.tables import GAP, NOTHING, Column, terminal_width, write_table
 from ioprofile.report.text import human_bytes, human_seconds
 
 _FIELDS = ("call", "count", "bytes", "seconds", "errors")
+_NAME_WIDTH = 32  # longer names may fold
 
 
 def record_columns(view: View) -> tuple[str, ...]:
@@ -29,24 +30,36 @@ def records(pivot: Pivot) -> Iterator[dict[str, object]]:
 
 def write_terminal(stream: TextIO, pivot: Pivot) -> None:
     """The classic layout, with units."""
-    view = pivot.view
-    total = Column("total" if view.aggregate == "sum" else view.aggregate, numeric=True)
-    if view.group_by == "all":
-        columns = [total, Column("call")]
-        rows = []
-        for group in pivot.groups:
-            calls = sorted(group.by_call.items(), key=lambda item: -(view.value(item[1]) or 0))
-            rows += [[_with_unit(view, totals), call] for call, totals in [("TOTAL", group.total), *calls]]
-    else:
-        columns = [total, *(Column(call, numeric=True) for call in pivot.calls), Column(view.group_by)]
-        rows = [
-            [
-                *(_with_unit(view, totals) for totals in (group.total, *map(group.by_call.get, pivot.calls))),
-                label(group.key),
-            ]
-            for group in pivot.groups
-        ]
-    write_table(stream, columns, rows)
+    (_by_call if pivot.view.group_by == "all" else _by_group)(stream, pivot)
+
+
+def _by_call(stream: TextIO, pivot: Pivot) -> None:
+    view, rows = pivot.view, []
+    for group in pivot.groups:
+        calls = sorted(group.by_call.items(), key=lambda item: -(view.value(item[1]) or 0))
+        rows += [[_with_unit(view, totals), call] for call, totals in [("TOTAL", group.total), *calls]]
+    write_table(stream, [Column(view.aggregate, numeric=True), Column("call")], rows)
+
+
+def _by_group(stream: TextIO, pivot: Pivot) -> None:
+    view, groups = pivot.view, pivot.groups
+    names = [label(group.key) for group in groups]
+    figures = {"total": [_with_unit(view, group.total) for group in groups]}
+    figures |= {call: [_with_unit(view, group.by_call.get(call)) for group in groups] for call in pivot.calls}
+
+    def largest(call: str) -> float:
+        return max(view.value(group.by_call[call]) or 0 for group in groups if call in group.by_call)
+
+    # Lines that wrap cannot be read, so the calls that matter least give way.
+    room = terminal_width(stream) - min(max(map(len, [view.group_by, *names])), _NAME_WIDTH)
+    widths = {title: GAP + max(map(len, [title, *cells])) for title, cells in figures.items()}
+    for call in sorted(pivot.calls, key=largest):
+        if sum(widths[title] for title in figures) > room:
+            del figures[call]
+    columns = [*(Column(title, numeric=True) for title in figures), Column(view.group_by)]
+    write_table(stream, columns, list(zip(*figures.values(), names, strict=True)))
+    if hidden := [call for call in pivot.calls if call not in figures]:
+        stream.write(f"Also in the total: {', '.join(hidden)}. Widen the terminal, or pipe, to see them.\n")
 
 
 def _with_unit(view: View, totals: Totals | None) -> str:

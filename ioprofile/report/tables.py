@@ -1,6 +1,8 @@
 """Tables of text, for every command: plain when piped, rich on a terminal."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple, TextIO
 
 from ioprofile.report.text import visible
@@ -8,7 +10,8 @@ from ioprofile.report.text import visible
 # rich lays out every cell before it prints one, which takes seconds for a larger table.
 _MAX_RICH_CELLS = 10_000
 _MIN_TEXT_WIDTH = 20
-_GAP = 2
+_USUAL_WIDTH = 80
+GAP = 2
 NOTHING = "-"
 
 
@@ -25,11 +28,20 @@ def write_table(stream: TextIO, columns: Sequence[Column], rows: Sequence[Sequen
     (_write_rich if rich else _write_plain)(stream, columns, lines, widths)
 
 
+def terminal_width(stream: TextIO) -> int:
+    """Of this stream: shutil and rich would ask another one."""
+    with suppress(KeyError, ValueError):
+        return max(int(os.environ["COLUMNS"]), 1)
+    with suppress(OSError):
+        return os.get_terminal_size(stream.fileno()).columns or _USUAL_WIDTH
+    return _USUAL_WIDTH
+
+
 def _write_plain(stream: TextIO, columns: Sequence[Column], lines: list[list[str]], widths: list[int]) -> None:
     pads = [str.rjust if column.numeric else str.ljust for column in columns]
     for line in lines:
         cells = (pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True))
-        stream.write((" " * _GAP).join(cells).rstrip(" ") + "\n")
+        stream.write((" " * GAP).join(cells).rstrip(" ") + "\n")
 
 
 def _write_rich(stream: TextIO, columns: Sequence[Column], lines: list[list[str]], widths: list[int]) -> None:
@@ -44,10 +56,10 @@ def _write_rich(stream: TextIO, columns: Sequence[Column], lines: list[list[str]
         table.add_column(
             Text(title), justify="right" if column.numeric else "left", no_wrap=column.numeric, overflow="fold"
         )
-        needed += _GAP + (width if column.numeric else min(width, _MIN_TEXT_WIDTH))
+        needed += GAP + (width if column.numeric else min(width, _MIN_TEXT_WIDTH))
     for line in lines[1:]:
         table.add_row(*(Text(cell, style="dim" if cell == NOTHING else "") for cell in line))
     console = Console(file=stream)
     # Let a narrow terminal wrap the lines: rich would drop digits to fit.
-    console.size = (max(console.width, needed), console.height)
+    console.size = (max(terminal_width(stream), needed), console.height)
     console.print(table)
