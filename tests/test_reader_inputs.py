@@ -139,7 +139,7 @@ def test_the_calls_of_32_bit_programs():
 
 def test_a_thread_that_execs_takes_over_its_process():
     table = read_text(
-        f"7 {OPEN}7 clone(child_stack=0x1, flags=CLONE_VM|CLONE_FS|CLONE_FILES|CLONE_SIGHAND|CLONE_THREAD) = 8\n"
+        f"7 {OPEN}7 clone(child_stack=0x1, flags=CLONE_VM|CLONE_FS|CLONE_FILES|CLONE_SIGHAND|CLONE_THREAD) = 8 <0.1>\n"
         '7 open("/d/g", O_RDONLY|O_CLOEXEC) = 4 <0.1>\n'
         '8 execve("/bin/x", ["x"], 0x1 /* 1 var */ <pid changed to 7 ...>\n'
         "7 +++ superseded by execve in pid 8 +++\n7 <... execve resumed>) = 0 <0.1>\n"
