@@ -89,3 +89,4 @@ class CallsTable:
 
     rows: list[Row]
     coverage: Coverage
+    started: float | None = None  # in seconds since the epoch

@@ -1,0 +1,197 @@
+/* What each call does. A descriptor is given up when its close begins, and exists once its open has returned. */
+#include "scanner.h"
+
+static size_t slot_of_call(const Scanner *s, Text name) {
+    size_t slot = length_of(name) ? mix(length_of(name), *name.at << 16 | name.at[length_of(name) / 2] << 8 | name.end[-1]) : 0;
+    while (s->calls[slot %= CALL_SLOTS] && !equals(s->calls[slot]->name, name)) slot++;
+    return slot;
+}
+
+void call_register(Scanner *s, Call *call) { s->calls[slot_of_call(s, call->name)] = call; }
+Call *call_named(const Scanner *s, Text name) { return s->calls[slot_of_call(s, name)]; }
+
+static bool says_close_on_exec(Text flags) { return find(flags, TEXT("_CLOEXEC")); }
+
+/* Flags are looked for only after the paths, which may spell anything. */
+static Text after_argument(Text arguments, int position) {
+    for (Text item; position-- >= 0 && take_item(&arguments, &item);) {}
+    return arguments;
+}
+
+unsigned clone_sharing(Text arguments) {
+    const char *raw = find(arguments, TEXT("flags=0x")); /* -X raw */
+    if (raw) return number_in((Text){raw + length_of(TEXT("flags=")), arguments.end});
+    return (find(arguments, TEXT("CLONE_FILES")) ? SHARE_FILES : 0) | (find(arguments, TEXT("CLONE_FS")) ? SHARE_FS : 0) |
+           (find(arguments, TEXT("CLONE_THREAD")) ? SHARE_THREAD : 0);
+}
+
+int64_t clone_child(const Ending *ending) {
+    const char *translated = find(ending->result, TEXT("/* ")); /* --pidns-translation */
+    int64_t child = translated ? number_in((Text){translated + 3, ending->result.end}) : ending->value;
+    return child > 0 && child <= INT32_MAX ? child : UNKNOWN;
+}
+
+static Name *descriptor_at(Scanner *s, Task *task, Text arguments, int position, int64_t *fd) {
+    Text descriptor = position ? argument(arguments, position) : arguments;
+    *fd = number_in(descriptor);
+    return name_of_descriptor(s, task, descriptor);
+}
+
+void call_begin(Scanner *s, Task *task, Call *call, Text arguments) {
+    Pending *pending = &task->pending;
+    *pending = (Pending){call, pending->arguments, .start = s->now, .fd = UNKNOWN, .other_fd = UNKNOWN};
+    call->seen++;
+    if (call->path >= 0) pending->name = name_of_path(s, task, arguments, call->fd, call->path);
+    else if (call->fd >= 0) pending->name = descriptor_at(s, task, arguments, call->fd, &pending->fd);
+    if (call->other_path >= 0) pending->other = name_of_path(s, task, arguments, call->other_fd, call->other_path);
+    else if (call->other_fd >= 0) pending->other = descriptor_at(s, task, arguments, call->other_fd, &pending->other_fd);
+
+    if (call->action == ACTION_close) descriptor_set(s, task, pending->fd, NULL, false);
+    if (call->action == ACTION_msync) pending->name = mapping_name(task, number_in(arguments));
+    if (call->action == ACTION_aio_submit) aio_begin_submit(s, task, arguments);
+}
+
+static void charge_copy(Scanner *s, const Pending *pending, Charge source, Text error) {
+    Charge destination = source;
+    source.direction = READING;
+    destination.direction = WRITING;
+    destination.fd = pending->other_fd;
+    /* The time is spent once: files bear it rather than sockets, and two of a kind share it. */
+    bool from_file = pending->name && pending->name->is_path, to_file = pending->other && pending->other->is_path;
+    if (source.duration != UNKNOWN) {
+        destination.duration = from_file == to_file ? source.duration / 2 : to_file ? source.duration : 0;
+        source.duration -= destination.duration;
+    }
+    fold_charge(s, source, pending->call, pending->name, error);
+    fold_charge(s, destination, pending->call, pending->other, error);
+}
+
+static void charge_call(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    const Call *call = task->pending.call;
+    Charge charge = charge_of(task, call, ending);
+    if (call->offset >= 0 && s->options & (KEEP_JUMPS | KEEP_EVENTS)) charge.offset = number_in(argument(arguments, call->offset));
+    if (call->size >= 0 && s->options & KEEP_EVENTS) charge.requested = number_in(argument(arguments, call->size));
+    if (call->action == ACTION_copy) charge_copy(s, &task->pending, charge, ending->error);
+    else fold_charge(s, charge, call, task->pending.name, ending->error);
+}
+
+static Name *make_descriptor(Scanner *s, Task *task, Text descriptor, Name *name, Text flags) {
+    Text annotation;
+    int64_t fd = number_in(descriptor);
+    File *old = descriptor_file(task, fd);
+    if (annotation_of(descriptor, &annotation)) name = name_of_annotation(s, annotation), s->count.annotations++;
+    else s->count.unexpected_reuse += old && old->name->is_path && old->name != name && old->name->hint != HINT_FILE;
+    descriptor_set(s, task, fd, file_open(&s->names, name), says_close_on_exec(flags));
+    return name;
+}
+
+static void end_open(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    Pending *pending = &task->pending;
+    Text flags = after_argument(arguments, pending->call->path);
+    if (pending->name && find(flags, TEXT("O_TMPFILE"))) pending->name = name_child(&s->names, pending->name, TEXT("#unnamed"));
+    pending->fd = ending->value;
+    pending->name = make_descriptor(s, task, ending->result, pending->name, flags);
+}
+
+static void copy_descriptor(Scanner *s, Task *task, int64_t fd, bool close_on_exec) {
+    /* The table's File, not the name's: it may have been unlinked, and the name used again. */
+    File *file = descriptor_file(task, task->pending.fd);
+    descriptor_set(s, task, fd, file ? file_retain(file) : file_open(&s->names, task->pending.name), close_on_exec);
+}
+
+static void mark_close_on_exec(Scanner *s, Task *task, bool close_on_exec) {
+    File *file = descriptor_file(task, task->pending.fd);
+    if (file) descriptor_set(s, task, task->pending.fd, file_retain(file), close_on_exec);
+}
+
+static void end_control(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    Text rest = after_argument(arguments, 0);
+    skip_spaces(&rest);
+    Text command = take_word(&rest);
+    if (starts_with(command, TEXT("F_DUPFD"))) copy_descriptor(s, task, ending->value, says_close_on_exec(command));
+    else if (equals(command, TEXT("F_SETFD"))) mark_close_on_exec(s, task, says_close_on_exec(rest));
+    else if (equals(command, TEXT("FIOCLEX"))) mark_close_on_exec(s, task, true);
+    else if (equals(command, TEXT("FIONCLEX"))) mark_close_on_exec(s, task, false);
+}
+
+static void end_close_range(Scanner *s, Task *task, Text arguments) {
+    int64_t first = number_in(arguments), last = number_in(argument(arguments, 1));
+    Text flags = argument(arguments, 2);
+    if (find(flags, TEXT("UNSHARE"))) task_unshare(s, task, SHARE_FILES);
+    descriptors_close(s, task, first, last == UNKNOWN ? INT64_MAX : last, says_close_on_exec(flags)); /* "~0U" */
+}
+
+static void end_mmap(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    Name *name = task->pending.name;
+    Text flags = argument(arguments, 3);
+    if (find(flags, TEXT("MAP_ANON"))) name = name_label(&s->names, TEXT("memory"), HINT_SPECIAL);
+    if (find(flags, TEXT("MAP_SHARED")))
+        mapping_add(s, task, ending->value, (uint64_t)ending->value + number_in(argument(arguments, 1)), name);
+    if (name && name->is_path && !name->mapped) {
+        name->mapped = true;
+        s->identify(s, name_spelled(&s->names, name), HINT_MAPPED);
+    }
+}
+
+static void end_clone(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    int64_t child = clone_child(ending);
+    unsigned share = clone_sharing(arguments);
+    s->count.threads_made += !!(share & SHARE_FILES);
+    bool made = task->pending.child_made && task->pending.child == child;
+    if (child != UNKNOWN && child != task->tid && !made) task_clone(s, task, child, share);
+}
+
+static void apply_success(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    const Call *call = task->pending.call;
+    Name *name = task->pending.name, *other = task->pending.other;
+    switch (call->action) {
+    case ACTION_open: end_open(s, task, arguments, ending); break;
+    case ACTION_close_range: end_close_range(s, task, arguments); break;
+    case ACTION_fcntl:
+    case ACTION_ioctl: end_control(s, task, arguments, ending); break;
+    case ACTION_make_fd: make_descriptor(s, task, ending->result, call->makes, arguments); break;
+    case ACTION_chdir: task_chdir(s, task, name); break;
+    case ACTION_getcwd: learn_cwd(s, task, name_of_path(s, task, arguments, UNKNOWN, call->path)); break;
+    case ACTION_clone: end_clone(s, task, arguments, ending); break;
+    case ACTION_exec: task_exec(s, task); break;
+    case ACTION_unshare: task_unshare(s, task, clone_sharing(arguments)); break;
+    case ACTION_mmap: end_mmap(s, task, arguments, ending); break;
+    case ACTION_aio_events: aio_complete(s, task, arguments, ending); break;
+    case ACTION_dup:
+        if (ending->value != task->pending.fd) copy_descriptor(s, task, ending->value, says_close_on_exec(argument(arguments, 2)));
+        break;
+    case ACTION_make_pair:
+        for (Text pair = inside(argument(arguments, call->fd)), descriptor; take_item(&pair, &descriptor);)
+            make_descriptor(s, task, descriptor, call->makes, arguments);
+        break;
+    case ACTION_seek:
+        if (name && s->options & KEEP_JUMPS) {
+            Text written_back = inside(argument(arguments, 2)); /* _llseek */
+            name->sought = length_of(written_back) ? number_in(written_back) : ending->value;
+        }
+        break;
+    case ACTION_rename:
+        if (name && other) name_rename(&s->names, name, other, find(argument(arguments, 4), TEXT("EXCHANGE")));
+        break;
+    case ACTION_unlink:
+        if (name) name->file = NULL;
+        break;
+    case ACTION_mknod:
+        if (name && find(after_argument(arguments, call->path), TEXT("S_IFIFO"))) name->hint = HINT_SPECIAL;
+        break;
+    default: break;
+    }
+}
+
+void call_end(Scanner *s, Task *task, Text arguments, const Ending *ending) {
+    const Call *call = task->pending.call;
+    if (call->action == ACTION_exit) return task_remove(s, task);
+    if (ending->kind == ENDING_RETURNED) {
+        if (!length_of(ending->error)) apply_success(s, task, arguments, ending);
+        if (call->action == ACTION_aio_submit) aio_end_submit(s, task, arguments, ending);
+        if (call->is_row) charge_call(s, task, arguments, ending);
+    } else {
+        s->count.unfinished += call->is_row && task->pending.name && task->pending.name->is_path;
+    }
+    task_forget_call(s, task);
+}

@@ -1,0 +1,101 @@
+/* Adds each call to the row of its keys. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "scanner.h"
+
+/* Sixteen buckets to each doubling; ioprofile/aggregate/buckets.py is the inverse. */
+static int16_t bucket_of(int64_t value) {
+    if (value < 32) return value;
+    int shift = 59 - __builtin_clzll(value);
+    return 16 * shift + (value >> shift);
+}
+
+static uint32_t *index_slot(const Fold *fold, const Key *key) {
+    uint64_t words[sizeof(Key) / 8], hash = 0;
+    memcpy(words, key, sizeof words);
+    for (size_t i = 0; i < sizeof(Key) / 8; i++) hash = mix(hash, words[i]);
+    for (;; hash++) {
+        uint32_t *slot = &fold->index[hash & (fold->capacity - 1)];
+        if (!*slot || !memcmp(&((Row *)fold->rows.data)[*slot - 1].key, key, sizeof(Key))) return slot;
+    }
+}
+
+static Row *row_for(Heap *heap, Fold *fold, const Key *key) {
+    size_t count = fold->rows.length / sizeof(Row);
+    if (2 * count >= fold->capacity) {
+        heap_give(heap, fold->index);
+        fold->capacity = fold->capacity ? 2 * fold->capacity : 256;
+        fold->index = heap_take(heap, fold->capacity * sizeof(uint32_t));
+        for (size_t i = 0; i < count; i++) *index_slot(fold, &((Row *)fold->rows.data)[i].key) = i + 1;
+    }
+    uint32_t *slot = index_slot(fold, key);
+    if (!*slot) {
+        buffer_add(heap, &fold->rows, &(Row){.key = *key}, sizeof(Row));
+        *slot = count + 1;
+    }
+    return &((Row *)fold->rows.data)[*slot - 1];
+}
+
+static int32_t id_of(Scanner *s, Name *name, Hint hint) {
+    if (name->id == NOT_ASKED) name->id = s->identify(s, name_spelled(&s->names, name), hint);
+    return name->id;
+}
+
+static Name *name_for_unknown(Scanner *s, int64_t fd) {
+    char label[32] = "fd:?";
+    if (fd >= 0) snprintf(label, sizeof label, "fd:%" PRId64, fd);
+    return name_label(&s->names, (Text){label, label + strlen(label)}, HINT_UNKNOWN);
+}
+
+static bool jumps(Name *name, const Charge *charge) {
+    if (!charge->direction || !charge->bytes) return false;
+    int64_t *expected = &name->next_offset[charge->direction == WRITING], offset = charge->offset;
+    if (offset == UNKNOWN) {
+        offset = name->sought == UNKNOWN ? *expected : name->sought;
+        name->sought = UNKNOWN;
+    }
+    bool jumped = *expected != UNKNOWN && offset != *expected;
+    if (offset == UNKNOWN || __builtin_add_overflow(offset, charge->bytes, expected)) *expected = UNKNOWN;
+    return jumped;
+}
+
+Charge charge_of(const Task *task, const Call *call, const Ending *ending) {
+    return (Charge){
+        .start = task->pending.start,
+        .duration = ending->duration,
+        .bytes = call->moves_bytes && ending->value > 0 ? ending->value : 0,
+        .fd = task->pending.fd,
+        .offset = UNKNOWN,
+        .requested = UNKNOWN,
+        .pid = task->pid,
+        .tid = task->tid,
+        .direction = call->direction,
+    };
+}
+
+void fold_charge(Scanner *s, Charge charge, const Call *call, Name *name, Text error) {
+    if (!name) name = call->makes;
+    if (!name) s->count.without_file += !equals(error, TEXT("EBADF"));
+    if (!(name && name->is_path) && !(s->options & KEEP_ALL_FDS)) return;
+    if (!name) name = name_for_unknown(s, charge.fd);
+    charge.name = id_of(s, name, name->hint);
+    if (charge.name == UNKNOWN) return;
+    charge.call = call->index;
+    charge.error = length_of(error) ? id_of(s, name_child(&s->names, s->names.errors, error), HINT_ERRNO) : UNKNOWN;
+    if (charge.start != UNKNOWN) charge.start = charge.start > s->count.first_time ? charge.start - s->count.first_time : 0;
+
+    Key key = {charge.name, charge.error, UNKNOWN, UNKNOWN, UNKNOWN, charge.call, charge.direction, UNKNOWN, UNKNOWN, {0}};
+    if (s->options & KEEP_THREADS) key.pid = charge.pid, key.tid = charge.tid;
+    if (s->options & KEEP_INTERVALS && charge.start != UNKNOWN) key.interval = charge.start / NANOSECONDS & INT32_MAX;
+    if (s->options & KEEP_LATENCIES) key.latency = bucket_of(charge.duration);
+    if (s->options & KEEP_SIZES) key.size = bucket_of(charge.bytes);
+
+    Row *row = row_for(&s->heap, &s->fold, &key);
+    row->count++;
+    row->bytes += charge.bytes;
+    if (charge.duration == UNKNOWN) row->untimed++;
+    else row->nanoseconds += charge.duration;
+    if (s->options & KEEP_JUMPS) row->jumps += jumps(name, &charge);
+    if (s->options & KEEP_EVENTS) buffer_add(&s->heap, &s->events, &charge, sizeof charge);
+}

@@ -1,0 +1,93 @@
+#include "memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Block {
+    struct Block *previous, *next;
+    size_t size;
+    uint64_t memory[];
+} Block;
+
+void *heap_take(Heap *heap, size_t size) {
+    size += sizeof(Block);
+    Block *block = size <= heap->limit - heap->used ? calloc(1, size) : NULL;
+    if (!block) longjmp(heap->on_failure, 1);
+    block->size = size;
+    block->next = heap->blocks;
+    if (block->next) block->next->previous = block;
+    heap->blocks = block;
+    heap->used += size;
+    return block->memory;
+}
+
+void heap_give(Heap *heap, void *memory) {
+    if (!memory) return;
+    Block *block = (Block *)((char *)memory - offsetof(Block, memory));
+    *(block->previous ? &block->previous->next : &heap->blocks) = block->next;
+    if (block->next) block->next->previous = block->previous;
+    heap->used -= block->size;
+    free(block);
+}
+
+void heap_clear(Heap *heap) {
+    while (heap->blocks) heap_give(heap, heap->blocks->memory);
+}
+
+void buffer_reserve(Heap *heap, Buffer *buffer, size_t more) {
+    if (buffer->data && more <= buffer->capacity - buffer->length) return;
+    size_t capacity = 2 * buffer->length + more + 64;
+    char *data = heap_take(heap, capacity);
+    if (buffer->data) memcpy(data, buffer->data, buffer->length);
+    heap_give(heap, buffer->data);
+    buffer->data = data;
+    buffer->capacity = capacity;
+}
+
+void buffer_add(Heap *heap, Buffer *buffer, const void *data, size_t length) {
+    buffer_reserve(heap, buffer, length);
+    if (length) memcpy(buffer->data + buffer->length, data, length);
+    buffer->length += length;
+}
+
+static size_t home_of(const Map *map, int64_t key) { return mix(0, key) & (map->capacity - 1); }
+
+static Slot *slot_for(const Map *map, int64_t key) {
+    size_t i = home_of(map, key);
+    while (map->slots[i].value && map->slots[i].key != key) i = (i + 1) & (map->capacity - 1);
+    return &map->slots[i];
+}
+
+void *map_get(const Map *map, int64_t key) { return map->count ? slot_for(map, key)->value : NULL; }
+
+void *map_put(Heap *heap, Map *map, int64_t key, void *value) {
+    if (2 * map->count >= map->capacity) {
+        Map larger = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : 8};
+        larger.slots = heap_take(heap, larger.capacity * sizeof(Slot));
+        EACH_SLOT(slot, map) *slot_for(&larger, slot->key) = *slot;
+        heap_give(heap, map->slots);
+        *map = larger;
+    }
+    Slot *slot = slot_for(map, key);
+    void *replaced = slot->value;
+    map->count += !replaced;
+    *slot = (Slot){key, value};
+    return replaced;
+}
+
+void *map_remove(Map *map, int64_t key) {
+    if (!map->count) return NULL;
+    size_t mask = map->capacity - 1, hole = slot_for(map, key) - map->slots;
+    void *removed = map->slots[hole].value;
+    if (!removed) return NULL;
+    /* Later members of the run move back, so that no probe stops short of them. */
+    for (size_t i = (hole + 1) & mask; map->slots[i].value; i = (i + 1) & mask) {
+        if (((i - home_of(map, map->slots[i].key)) & mask) >= ((i - hole) & mask)) {
+            map->slots[hole] = map->slots[i];
+            hole = i;
+        }
+    }
+    map->slots[hole].value = NULL;
+    map->count--;
+    return removed;
+}

@@ -1,0 +1,193 @@
+/* The scanner as the Python type ioprofile.aggregate._scanner.Scanner; _scanner.pyi documents it. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "scanner.h"
+
+typedef struct {
+    PyObject_HEAD PyObject *identify;
+    bool usable; /* false after a failure, which leaves the state half changed */
+    Scanner scanner;
+} Object;
+
+/* Starts every method: a failure anywhere below comes back here. */
+#define ENTER(self, failure)                                                              \
+    Scanner *s = &(self)->scanner;                                                        \
+    if (!(self)->usable) return PyErr_SetString(PyExc_RuntimeError, "the scanner has failed"), failure; \
+    if (setjmp(s->heap.on_failure)) {                                                     \
+        (self)->usable = false;                                                           \
+        if (!PyErr_Occurred()) PyErr_NoMemory();                                          \
+        return failure;                                                                   \
+    }
+
+static int32_t identify(Scanner *s, Text name, Hint hint) {
+    Object *self = (Object *)((char *)s - offsetof(Object, scanner));
+    PyObject *answer = PyObject_CallFunction(self->identify, "y#i", name.at, (Py_ssize_t)length_of(name), hint);
+    long id = answer ? PyLong_AsLong(answer) : UNKNOWN;
+    Py_XDECREF(answer);
+    if (PyErr_Occurred()) longjmp(s->heap.on_failure, 1);
+    return id;
+}
+
+static Text text_from(const char *data, Py_ssize_t length) { return (Text){data, data + length}; }
+
+static bool add_call(Scanner *s, PyObject *item, int index) {
+#define AS_STRING(name) #name,
+    static const char *const actions[] = {ACTIONS(AS_STRING) NULL};
+    const char *name, *action, *makes;
+    Call *call = heap_take(&s->heap, sizeof(Call));
+    if (!PyArg_ParseTuple(item, "sssippiiiiii", &name, &action, &makes, &call->direction, &call->is_row, &call->moves_bytes,
+                          &call->fd, &call->path, &call->other_fd, &call->other_path, &call->size, &call->offset))
+        return false;
+    while (actions[call->action] && strcmp(actions[call->action], action)) call->action++;
+    if (!actions[call->action] || index >= CALL_SLOTS / 2) return PyErr_Format(PyExc_ValueError, "cannot add %s", name), false;
+    call->index = index;
+    call->name = text_from(strcpy(heap_take(&s->heap, strlen(name) + 1), name), strlen(name));
+    if (*makes) call->makes = name_label(&s->names, text_from(makes, strlen(makes)), HINT_SPECIAL);
+    call_register(s, call);
+    return true;
+}
+
+static int init(Object *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *calls, *callback;
+    Py_ssize_t limit;
+    if (self->identify) return PyErr_SetString(PyExc_RuntimeError, "already initialised"), -1;
+    if (!PyArg_ParseTuple(args, "O!IOn", &PyList_Type, &calls, &self->scanner.options, &callback, &limit)) return -1;
+    self->identify = Py_NewRef(callback);
+    self->usable = true;
+    ENTER(self, -1)
+    s->heap.limit = limit;
+    s->identify = identify;
+    scanner_init(s);
+    for (Py_ssize_t i = 0; i < PyList_Size(calls); i++)
+        if (!add_call(s, PyList_GetItem(calls, i), i)) return -1;
+    return 0;
+}
+
+static void dealloc(Object *self) {
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    heap_clear(&self->scanner.heap);
+    Py_XDECREF(self->identify);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyObject *feed(Object *self, PyObject *args) {
+    const char *data;
+    Py_ssize_t length, position;
+    int last, pid;
+    long long until;
+    if (!PyArg_ParseTuple(args, "y#npiL", &data, &length, &position, &last, &pid, &until)) return NULL;
+    if (position < 0 || position > length) return PyErr_Format(PyExc_ValueError, "position out of range");
+    ENTER(self, NULL)
+    Input input = {{data + position, data + length}, last, pid, until};
+    Stop stop = scanner_feed(s, &input);
+    return Py_BuildValue("niL", (Py_ssize_t)(input.rest.at - data), stop, (long long)input.until);
+}
+
+static Task *declared_process(Scanner *s, int pid) {
+    Task *task = task_find(s, pid);
+    if (task) return task;
+    if (s->origin.pid) return task_of_new_process(s, pid);
+    s->origin.pid = pid;
+    s->has_snapshot = true;
+    return task_clone(s, &s->origin, pid, SHARE_FILES | SHARE_FS);
+}
+
+static PyObject *declare_descriptor(Object *self, PyObject *args) {
+    int pid, fd, hint;
+    const char *data;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(args, "iiy#i", &pid, &fd, &data, &length, &hint)) return NULL;
+    ENTER(self, NULL)
+    Text path = text_from(data, length);
+    Name *name = first_of(path) == '/' ? name_resolve(&s->names, NULL, path) : name_label(&s->names, path, HINT_SPECIAL);
+    if (name && name->is_path) name->hint = hint;
+    if (fd < 0) task_chdir(s, declared_process(s, pid), name);
+    else descriptor_set(s, declared_process(s, pid), fd, file_open(&s->names, name), false);
+    Py_RETURN_NONE;
+}
+
+static PyObject *declare_thread(Object *self, PyObject *args) {
+    int pid, tid;
+    if (!PyArg_ParseTuple(args, "ii", &pid, &tid)) return NULL;
+    ENTER(self, NULL)
+    Task *process = declared_process(s, pid);
+    if (!task_find(s, tid)) task_clone(s, process, tid, SHARE_FILES | SHARE_FS | SHARE_THREAD);
+    Py_RETURN_NONE;
+}
+
+static PyObject *declare_mapping(Object *self, PyObject *args) {
+    int pid;
+    unsigned long long start, end;
+    const char *data;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(args, "iKKy#", &pid, &start, &end, &data, &length)) return NULL;
+    ENTER(self, NULL)
+    mapping_add(s, declared_process(s, pid), start, end, name_resolve(&s->names, NULL, text_from(data, length)));
+    Py_RETURN_NONE;
+}
+
+static PyObject *drain(Buffer *buffer) {
+    size_t length = buffer->length;
+    buffer->length = 0;
+    return PyBytes_FromStringAndSize(buffer->data, length);
+}
+
+static PyObject *take_rows(Object *self, PyObject *Py_UNUSED(args)) {
+    ENTER(self, NULL)
+    PyObject *rows = drain(&s->fold.rows);
+    heap_give(&s->heap, s->fold.index);
+    heap_give(&s->heap, s->fold.rows.data);
+    s->fold = (Fold){0};
+    return rows;
+}
+
+static PyObject *take_events(Object *self, PyObject *Py_UNUSED(args)) { return drain(&self->scanner.events); }
+
+static PyObject *finish(Object *self, PyObject *Py_UNUSED(args)) {
+    ENTER(self, NULL)
+    scanner_finish(s);
+    Py_RETURN_NONE;
+}
+
+static PyObject *counters(Object *self, PyObject *Py_UNUSED(args)) {
+#define AS_FORMAT(name) "sL"
+#define AS_PAIR(name) , #name, (long long)self->scanner.count.name
+    return Py_BuildValue("{" COUNTERS(AS_FORMAT) "}" COUNTERS(AS_PAIR));
+}
+
+static PyObject *times_seen(Object *self, PyObject *args) {
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+    const Call *call = call_named(&self->scanner, text_from(name, strlen(name)));
+    return PyLong_FromLongLong(call ? call->seen : 0);
+}
+
+static PyObject *start_folder(Object *self, PyObject *Py_UNUSED(args)) {
+    ENTER(self, NULL)
+    Text path = s->start_folder ? name_spelled(&s->names, s->start_folder) : EMPTY;
+    return PyBytes_FromStringAndSize(path.at, length_of(path));
+}
+
+#define METHOD(name, flags) {#name, (PyCFunction)name, flags, NULL}
+static PyMethodDef methods[] = {
+    METHOD(feed, METH_VARARGS),           METHOD(declare_descriptor, METH_VARARGS),
+    METHOD(declare_thread, METH_VARARGS), METHOD(declare_mapping, METH_VARARGS),
+    METHOD(take_rows, METH_NOARGS),       METHOD(take_events, METH_NOARGS),
+    METHOD(finish, METH_NOARGS),          METHOD(counters, METH_NOARGS),
+    METHOD(times_seen, METH_VARARGS),     METHOD(start_folder, METH_NOARGS),
+    {0},
+};
+
+PyMODINIT_FUNC PyInit__scanner(void) {
+    static PyType_Slot slots[] = {
+        {Py_tp_new, PyType_GenericNew}, {Py_tp_init, init}, {Py_tp_dealloc, dealloc}, {Py_tp_methods, methods}, {0},
+    };
+    static PyType_Spec spec = {"ioprofile.aggregate._scanner.Scanner", sizeof(Object), 0, Py_TPFLAGS_DEFAULT, slots};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_scanner", .m_size = -1};
+    PyObject *module = PyModule_Create(&definition), *type = module ? PyType_FromSpec(&spec) : NULL;
+    if (!type || PyModule_AddObjectRef(module, "Scanner", type)) Py_CLEAR(module);
+    Py_XDECREF(type);
+    return module;
+}

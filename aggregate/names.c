@@ -1,0 +1,117 @@
+#include "names.h"
+
+#define LONGEST_PATH 16384 /* four times PATH_MAX; also bounds the depth of the tree */
+
+static Name *name_new(Names *names, Name *parent, Text component) {
+    Name *name = heap_take(names->heap, sizeof(Name) + length_of(component));
+    name->id = NOT_ASKED;
+    name->sought = name->next_offset[0] = name->next_offset[1] = UNKNOWN;
+    name->length = length_of(component);
+    memcpy(name->component, component.at, name->length);
+    if (parent) {
+        name->parent = parent;
+        name->is_path = parent->is_path;
+        name->path_length = parent->path_length + 1 + name->length;
+        name->next_sibling = parent->first_child;
+        parent->first_child = name;
+    }
+    return name;
+}
+
+static Text component_of(const Name *name) { return (Text){name->component, name->component + name->length}; }
+
+void names_init(Names *names, Heap *heap) {
+    names->heap = heap;
+    names->root = name_new(names, NULL, TEXT("/"));
+    names->start = name_new(names, NULL, TEXT("."));
+    names->labels = name_new(names, NULL, EMPTY);
+    names->errors = name_new(names, NULL, EMPTY);
+    names->root->is_path = names->start->is_path = true;
+}
+
+Name *name_child(Names *names, Name *parent, Text component) {
+    uint64_t hash = mix(0, (uintptr_t)parent);
+    for (const char *at = component.at; at < component.end; at++) hash = hash * 257 + (unsigned char)*at;
+    for (Name *name = map_get(&names->by_hash, hash); name; name = name->same_hash)
+        if (name->parent == parent && equals(component_of(name), component)) return name;
+    Name *name = name_new(names, parent, component);
+    name->same_hash = map_put(names->heap, &names->by_hash, hash, name);
+    return name;
+}
+
+Name *name_label(Names *names, Text label, Hint hint) {
+    Name *name = name_child(names, names->labels, label);
+    name->hint = hint;
+    return name;
+}
+
+Name *name_resolve(Names *names, Name *name, Text path) {
+    if (first_of(path) == '/') name = names->root;
+    if (!name || !name->is_path) return NULL;
+    while (length_of(path)) {
+        const char *slash = memchr(path.at, '/', length_of(path));
+        Text component = {path.at, slash ? slash : path.end};
+        path.at = slash ? slash + 1 : path.end;
+        bool up = equals(component, TEXT(".."));
+        if (!length_of(component) || equals(component, TEXT(".")) || (up && name == names->root)) continue;
+        if (up && name->parent && !equals(component_of(name), component)) name = name->parent;
+        else if (name->path_length + length_of(component) > LONGEST_PATH) return NULL;
+        else name = name_child(names, name, component);
+    }
+    return name;
+}
+
+Text name_spelled(Names *names, const Name *name) {
+    if (!name->parent) return component_of(name);
+    names->scratch.length = 0;
+    buffer_reserve(names->heap, &names->scratch, name->path_length);
+    char *end = names->scratch.data + name->path_length, *at = end;
+    for (; name->parent; name = name->parent) {
+        memcpy(at -= name->length, name->component, name->length);
+        *--at = '/';
+    }
+    return (Text){at + (name != names->root), end};
+}
+
+static bool is_within(const Name *name, const Name *folder) {
+    while (name && name != folder) name = name->parent;
+    return name;
+}
+
+static void move_tree(Names *names, Name *from, Name *to) {
+    to->hint = from->hint;
+    to->file = from->file;
+    from->file = NULL;
+    if (to->file) to->file->name = to;
+    if (to->path_length > LONGEST_PATH) return;
+    for (Name *child = from->first_child; child; child = child->next_sibling)
+        if (child->file || child->first_child) move_tree(names, child, name_child(names, to, component_of(child)));
+}
+
+void name_rename(Names *names, Name *from, Name *to, bool exchange) {
+    if (is_within(from, to) || is_within(to, from)) return;
+    Name *aside = exchange ? name_child(names, names->errors, TEXT("/")) : NULL;
+    if (aside) move_tree(names, to, aside);
+    move_tree(names, from, to);
+    if (aside) move_tree(names, aside, from);
+}
+
+File *file_open(Names *names, Name *name) {
+    if (!name) return NULL;
+    if (!name->file) {
+        name->file = heap_take(names->heap, sizeof(File));
+        name->file->name = name;
+    }
+    return file_retain(name->file);
+}
+
+File *file_retain(File *file) {
+    if (file) file->references++;
+    return file;
+}
+
+void file_release(Names *names, File *file) {
+    if (!file || --file->references) return;
+    if (file->name->file == file) file->name->file = NULL;
+    heap_give(names->heap, file);
+}

@@ -1,0 +1,45 @@
+/* The file system as far as the log shows it: a tree of names, and the open files that bear them. */
+#pragma once
+#include "text.h"
+
+/* What the log says of a name. Python decides what follows from it. */
+typedef enum { HINT_PATH, HINT_FILE, HINT_SPECIAL, HINT_UNKNOWN, HINT_MAPPED, HINT_ERRNO } Hint;
+
+#define NOT_ASKED (-2)
+
+typedef struct Name {
+    struct Name *parent, *first_child, *next_sibling, *same_hash;
+    struct File *file; /* what is open under this name now, if anything */
+    Buffer spelling;   /* how -y wrote it, to spare most lines the look-up */
+    int64_t sought, next_offset[2];
+    int32_t id; /* Python's number for it: NOT_ASKED, or UNKNOWN if it is not wanted */
+    uint32_t path_length;
+    Hint hint;
+    bool is_path, mapped;
+    uint32_t length;
+    char component[];
+} Name;
+
+/* Stays with its descriptors through renames. */
+typedef struct File {
+    Name *name;
+    size_t references;
+} File;
+
+typedef struct {
+    Heap *heap;
+    Map by_hash;
+    Name *root, *start, *labels, *errors; /* start: the first working directory, until the log names it */
+    Buffer scratch;
+} Names;
+
+void names_init(Names *, Heap *);
+Name *name_child(Names *, Name *parent, Text component);
+Name *name_label(Names *, Text label, Hint);
+Name *name_resolve(Names *, Name *folder, Text path); /* NULL if it cannot be known */
+Text name_spelled(Names *, const Name *);             /* valid until the next call */
+void name_rename(Names *, Name *from, Name *to, bool exchange);
+
+File *file_open(Names *, Name *); /* a new reference; these three pass NULL through */
+File *file_retain(File *);
+void file_release(Names *, File *);

@@ -1,0 +1,182 @@
+/* Reads strace's lines, follows what they do to descriptors and names, and folds the calls into rows. */
+#pragma once
+#include "names.h"
+
+#define ACTIONS(X)                                                                                            \
+    X(notice) X(request) X(io) X(io_by_path) X(copy) X(seek) X(open) X(close) X(close_range) X(dup) X(fcntl)  \
+    X(ioctl) X(make_fd) X(make_pair) X(chdir) X(getcwd) X(rename) X(unlink) X(mknod) X(clone) X(exec)         \
+    X(unshare) X(exit) X(mmap) X(msync) X(aio_submit) X(aio_events)
+#define AS_ACTION(name) ACTION_##name,
+typedef enum { ACTIONS(AS_ACTION) } Action;
+
+typedef enum { NO_DIRECTION, READING, WRITING } Direction;
+
+/* A line of ioprofile/syscalls.py. */
+typedef struct {
+    Name *makes;
+    Text name;
+    Action action;
+    int index, direction, is_row, moves_bytes, fd, path, other_fd, other_path, size, offset;
+    int64_t seen;
+} Call;
+
+/* ioprofile.aggregate.table.Detail, and what else Python can ask for. */
+enum {
+    KEEP_THREADS = 1,
+    KEEP_INTERVALS = 2,
+    KEEP_LATENCIES = 4,
+    KEEP_SIZES = 8,
+    KEEP_JUMPS = 16,
+    KEEP_EVENTS = 256,
+    KEEP_ALL_FDS = 512,
+    THREADS_COPY_DESCRIPTORS = 1024, /* for logs whose threads cannot be put in order */
+};
+
+/* ---- tasks.c ---- */
+
+typedef struct {
+    uint64_t start, end;
+    File *file;
+} Mapping;
+
+typedef struct {
+    size_t references;
+    Map descriptors;
+    Buffer mappings;
+} Table;
+
+typedef struct {
+    size_t references;
+    File *file;
+} Cwd;
+
+/* A call between its two halves. Its files are those of the moment when it began. */
+typedef struct {
+    const Call *call;
+    Buffer arguments;
+    Name *name, *other;
+    int64_t start, fd, other_fd, first_request;
+    int64_t child; /* of a clone: 0 until looked for, UNKNOWN if not found */
+    bool child_made;
+} Pending;
+
+typedef struct {
+    int64_t tid, pid; /* 0 until the log names them */
+    Table *table;
+    Cwd *cwd;
+    Pending pending;
+} Task;
+
+enum { SHARE_FILES = 0x400, SHARE_FS = 0x200, SHARE_THREAD = 0x10000 }; /* the kernel's CLONE_ values */
+
+/* ---- fold.c ---- */
+
+/* One call as charged to one file; also the layout of an exported event. */
+typedef struct {
+    int64_t start, duration, bytes, fd, offset, requested;
+    int32_t pid, tid, call, direction, name, error;
+} Charge;
+
+typedef struct {
+    int32_t name, error, pid, tid, interval;
+    int16_t call, direction, latency, size, padding[2];
+} Key;
+
+typedef struct {
+    Key key;
+    uint64_t count, bytes, nanoseconds, untimed, jumps;
+} Row;
+
+typedef struct {
+    Buffer rows;
+    uint32_t *index; /* row number + 1 */
+    size_t capacity;
+} Fold;
+
+/* ---- the whole ---- */
+
+#define COUNTERS(X)                                                                                  \
+    X(calls) X(results) X(timed_calls) X(strace_lines) X(not_understood) X(without_file) X(cut)      \
+    X(unfinished) X(annotations) X(strangers) X(threads_made) X(guessed_parents) X(unexpected_reuse) \
+    X(aio_hidden) X(aio_uncompleted) X(first_time) X(last_time) X(clock) X(root_pid)
+#define AS_COUNTER(name) int64_t name;
+
+#define CALL_SLOTS 1024
+
+typedef struct Scanner {
+    Heap heap;
+    Names names;
+    unsigned options;
+    int32_t (*identify)(struct Scanner *, Text name, Hint); /* a number for the name; UNKNOWN drops its calls */
+    Call *calls[CALL_SLOTS];
+    Fold fold;
+    Buffer events, unescaped, interrupted_line;
+    Name *start_folder; /* what names.start turned out to be */
+
+    Map tasks, cloning;
+    Task origin;         /* what threads older than the log share */
+    Task *root;          /* the owner of lines without a PID */
+    int64_t broken_tid;  /* whose line the program's own output cut, or UNKNOWN */
+    bool has_snapshot, in_summary;
+    int64_t now, look_ahead_budget;
+
+    Map requests; /* libaio's, by context and tag */
+    int64_t requests_made, requests_open;
+
+    struct { COUNTERS(AS_COUNTER) } count;
+} Scanner;
+
+Task *task_find(Scanner *, int64_t tid);
+Task *task_clone(Scanner *, const Task *parent, int64_t tid, unsigned share);
+Task *task_of_new_process(Scanner *, int64_t pid);
+void task_remove(Scanner *, Task *);
+void task_forget_call(Scanner *, Task *);
+void task_unshare(Scanner *, Task *, unsigned share);
+void task_exec(Scanner *, Task *);
+void task_chdir(Scanner *, Task *, Name *);
+File *descriptor_file(const Task *, int64_t fd);
+void descriptor_set(Scanner *, Task *, int64_t fd, File *owned, bool close_on_exec); /* NULL closes it */
+void descriptors_close(Scanner *, Task *, int64_t first, int64_t last, bool only_on_exec);
+void mapping_add(Scanner *, Task *, uint64_t start, uint64_t end, Name *);
+Name *mapping_name(const Task *, uint64_t address);
+
+Charge charge_of(const Task *, const Call *, const Ending *);
+void fold_charge(Scanner *, Charge, const Call *, Name *, Text error);
+
+/* arguments.c */
+Name *name_of_descriptor(Scanner *, Task *, Text descriptor);
+Name *name_of_annotation(Scanner *, Text annotation);
+Name *name_of_path(Scanner *, Task *, Text arguments, int fd_position, int path_position);
+void learn_cwd(Scanner *, Task *, Name *);
+
+/* calls.c */
+void call_register(Scanner *, Call *);
+Call *call_named(const Scanner *, Text name);
+void call_begin(Scanner *, Task *, Call *, Text arguments);
+void call_end(Scanner *, Task *, Text arguments, const Ending *);
+unsigned clone_sharing(Text arguments);
+int64_t clone_child(const Ending *);
+
+/* aio.c */
+void aio_begin_submit(Scanner *, Task *, Text arguments);
+void aio_end_submit(Scanner *, Task *, Text arguments, const Ending *);
+void aio_complete(Scanner *, Task *, Text arguments, const Ending *);
+void aio_flush(Scanner *);
+
+/* owners.c */
+void owner_announced(Scanner *, int64_t pid);
+Task *owner_of_line(Scanner *, int64_t pid, Text ahead, bool last); /* NULL: it needs to see more */
+
+/* scanner.c */
+typedef enum { STOP_NEEDS_MORE, STOP_FOREIGN_LINE, STOP_LATER } Stop;
+
+typedef struct {
+    Text rest;
+    bool last;     /* no more text follows */
+    int64_t pid;   /* of a -ff file, else 0 */
+    int64_t until; /* stop before a line later than this, and set it to that line's time */
+} Input;
+
+void scanner_init(Scanner *);
+Stop scanner_feed(Scanner *, Input *);
+void scanner_finish(Scanner *);

@@ -1,0 +1,229 @@
+#include "text.h"
+
+#define PID_DIGITS 7           /* PID_MAX_LIMIT is 4194304 */
+#define FIRST_EPOCH 100000000  /* 1973: smaller timestamps are from -r */
+#define LAST_SECOND 4000000000 /* keeps sums of two times within 63 bits */
+
+static int hex_digit(char c) {
+    if (is_digit(c)) return c - '0';
+    return c >= 'a' && c <= 'f' ? c - 'a' + 10 : UNKNOWN;
+}
+
+static int64_t take_digits(Text *text, int base) {
+    const char *start = text->at;
+    int64_t value = 0;
+    bool overflow = false;
+    for (int digit; (digit = hex_digit(first_of(*text))) >= 0 && digit < base; text->at++)
+        overflow |= __builtin_mul_overflow(value, base, &value) | __builtin_add_overflow(value, digit, &value);
+    return text->at == start || overflow ? UNKNOWN : value;
+}
+
+int64_t take_number(Text *text) { return take(text, TEXT("0x")) ? take_digits(text, 16) : take_digits(text, 10); }
+
+Text take_word(Text *text) {
+    Text word = {text->at, text->at};
+    for (char c; c = first_of(*text), (c >= 'a' && c <= 'z') || is_digit(c) || c == '_' || (c >= 'A' && c <= 'Z');)
+        word.end = ++text->at;
+    return word;
+}
+
+bool take_line(Text *rest, Text *line) {
+    const char *newline = memchr(rest->at, '\n', length_of(*rest));
+    if (!newline) return false;
+    *line = (Text){rest->at, newline};
+    rest->at = newline + 1;
+    trim_end(line);
+    return true;
+}
+
+static int64_t take_fraction(Text *text, int64_t seconds) {
+    int64_t fraction = 0;
+    int places = 0;
+    if (take(text, TEXT(".")))
+        for (; is_digit(first_of(*text)); text->at++)
+            if (places < 9) fraction = fraction * 10 + (*text->at - '0'), places++;
+    for (; places < 9; places++) fraction *= 10;
+    return seconds < 0 || seconds > LAST_SECOND ? UNKNOWN : seconds * NANOSECONDS + fraction;
+}
+
+static void skip_past(Text *text, Text end) {
+    const char *found = find(*text, end);
+    if (found) text->at = found + length_of(end);
+    skip_spaces(text);
+}
+
+static void take_clock(Text *line, Prefix *prefix) {
+    int64_t seconds = take_digits(line, 10);
+    prefix->clock = seconds >= FIRST_EPOCH ? CLOCK_EPOCH : CLOCK_RELATIVE;
+    while (seconds < FIRST_EPOCH && seconds >= 0 && take(line, TEXT(":"))) {
+        seconds = seconds * 60 + take_digits(line, 10) % 100;
+        prefix->clock = CLOCK_DAY;
+    }
+    prefix->time = take_fraction(line, seconds);
+    if (prefix->time == UNKNOWN) prefix->clock = CLOCK_NONE;
+    skip_spaces(line);
+    if (starts_with(*line, TEXT("(+"))) skip_past(line, TEXT(")")); /* -r beside -t */
+}
+
+Prefix take_prefix(Text *line) {
+    Prefix prefix = {0};
+    bool bracketed = take(line, TEXT("[pid "));
+    Text rest = *line;
+    if (bracketed) skip_spaces(&rest);
+    const char *digits = rest.at;
+    int64_t pid = take_digits(&rest, 10);
+    char after = first_of(rest);
+    if (pid > 0 && rest.at - digits <= PID_DIGITS && (after == ' ' || after == '\t' || after == ']' || after == '<')) {
+        prefix.pid = pid;
+        if (after == '<') skip_past(&rest, TEXT(">")); /* -Y */
+        take(&rest, TEXT("]"));
+        *line = rest;
+    }
+    skip_spaces(line);
+    if (is_digit(first_of(*line))) take_clock(line, &prefix);
+    for (int i = 0; i < 2 && first_of(*line) == '[' && !starts_with(*line, TEXT("[pid ")); i++)
+        skip_past(line, TEXT("] ")); /* -n, -i */
+    return prefix;
+}
+
+static int64_t take_duration(Text *line) {
+    if (last_of(*line) != '>') return UNKNOWN;
+    Text digits = {line->end - 1, line->end - 1};
+    while (digits.at > line->at && (is_digit(digits.at[-1]) || digits.at[-1] == '.')) digits.at--;
+    Text before = {line->at, digits.at};
+    if (!length_of(digits) || !take_end(&before, TEXT(" <"))) return UNKNOWN;
+    *line = before;
+    return take_fraction(&digits, take_digits(&digits, 10));
+}
+
+static bool parse_result(Text result, bool annotated, Ending *ending) {
+    ending->result = result;
+    bool unknown = take(&result, TEXT("?")), negative = take(&result, TEXT("-"));
+    if (!unknown && !is_digit(first_of(result))) return false;
+    ending->value = unknown ? UNKNOWN : take_number(&result);
+    if (annotated ? first_of(result) != '<' : length_of(result) && first_of(result) != ' ') return false;
+    skip_spaces(&result);
+    if (negative || (unknown && first_of(result) == 'E')) {
+        ending->error = first_of(result) == 'E' ? take_word(&result) : TEXT("EUNKNOWN");
+        ending->value = UNKNOWN;
+    }
+    ending->kind = unknown && !length_of(ending->error) ? ENDING_NEVER_RETURNED : ENDING_RETURNED;
+    return true;
+}
+
+/* Reads from the right, because data and paths in the arguments can look like a result. */
+Ending take_ending(Text *line) {
+    Ending ending = {ENDING_NONE, UNKNOWN, UNKNOWN, EMPTY, EMPTY};
+    if (ends_with(*line, TEXT(" ...>"))) {
+        const char *marker = memrchr(line->at, '<', length_of(*line));
+        if (marker) line->end = marker, ending.kind = ENDING_UNFINISHED;
+        return ending;
+    }
+    Text rest = *line;
+    ending.duration = take_duration(&rest);
+    if (ending.duration == UNKNOWN) take_end(&rest, TEXT(" <unavailable>"));
+    bool annotated = last_of(rest) == '>' || ends_with(rest, TEXT(">(deleted)"));
+    for (Text before = rest; length_of(before) > 2; before.end--) {
+        if (before.end[-2] != '=' || before.end[-1] != ' ') continue;
+        Text arguments = {before.at, before.end - 2};
+        trim_end(&arguments);
+        if (take_end(&arguments, TEXT(")")) && parse_result((Text){before.end, rest.end}, annotated, &ending)) {
+            *line = arguments;
+            break;
+        }
+    }
+    return ending;
+}
+
+static const char *end_of_string(Text text) {
+    for (const char *at = text.at + 1; at < text.end; at++) {
+        if (*at == '"') return at;
+        if (*at == '\\' && at + 1 < text.end) at++;
+    }
+    return text.end;
+}
+
+/* Sockets hold "->" and -yy nests, so only a '>' that ends the argument closes. */
+static const char *end_of_annotation(Text text) {
+    for (const char *at; (at = memchr(text.at, '>', length_of(text)));) {
+        text.at = at + 1;
+        char next = first_of(text);
+        if (!next || next == ',' || next == ')' || next == ' ' || next == ']' || next == '}' || next == '(') return at;
+    }
+    return text.end;
+}
+
+bool take_item(Text *list, Text *item) {
+    skip_spaces(list);
+    *item = *list;
+    if (!length_of(*list)) return false;
+    size_t depth = 0;
+    for (; list->at < list->end; list->at++) {
+        char c = *list->at;
+        if (c == ',' && !depth) break;
+        if (c == '[' || c == '{' || c == '(') depth++;
+        if ((c == ']' || c == '}' || c == ')') && depth) depth--;
+        if (c == '"') list->at = end_of_string(*list);
+        if (c == '<' && list->at > item->at && (is_digit(list->at[-1]) || list->at[-1] == 'D')) {
+            if (take(list, TEXT("<<"))) list->at--; /* a shift, as in 1<<MAP_HUGE_SHIFT */
+            else list->at = end_of_annotation(*list);
+        }
+        if (list->at == list->end) break;
+    }
+    item->end = list->at;
+    trim_end(item);
+    take(list, TEXT(","));
+    return true;
+}
+
+Text argument(Text arguments, int position) {
+    Text item = EMPTY;
+    while (position-- >= 0 && take_item(&arguments, &item)) {}
+    return item;
+}
+
+Text inside(Text text) {
+    bool bracketed = length_of(text) >= 2 && (*text.at == '[' || *text.at == '{');
+    return bracketed ? (Text){text.at + 1, text.end - 1} : EMPTY;
+}
+
+Text field(Text structure, Text name_end) {
+    for (Text fields = inside(structure), item; take_item(&fields, &item);)
+        if (ends_with(take_word(&item), name_end) && take(&item, TEXT("="))) return item;
+    return EMPTY;
+}
+
+bool annotation_of(Text descriptor, Text *annotation) {
+    take_word(&descriptor);
+    if (!take(&descriptor, TEXT("<"))) return false;
+    *annotation = (Text){descriptor.at, end_of_annotation(descriptor)};
+    return annotation->end < descriptor.end;
+}
+
+bool string_in(Text text, Text *escaped) {
+    if (first_of(text) != '"') return false;
+    *escaped = (Text){text.at + 1, end_of_string(text)};
+    return escaped->end < text.end && !starts_with((Text){escaped->end, text.end}, TEXT("\"..."));
+}
+
+static char take_escape(Text *text) {
+    static const char letters[] = "nrtvfab", controls[] = "\n\r\t\v\f\a\b";
+    bool hex = take(text, TEXT("x"));
+    size_t most = hex ? 2 : 3;
+    Text digits = {text->at, length_of(*text) < most ? text->end : text->at + most};
+    int64_t code = take_digits(&digits, hex ? 16 : 8);
+    text->at = digits.at;
+    if (code != UNKNOWN || hex) return (char)code;
+    char c = *text->at++;
+    const char *letter = memchr(letters, c, sizeof letters - 1);
+    return letter ? controls[letter - letters] : c;
+}
+
+void unescape(Heap *heap, Text text, Buffer *into) {
+    into->length = 0;
+    buffer_reserve(heap, into, length_of(text));
+    while (text.at < text.end) {
+        char c = *text.at++;
+        into->data[into->length++] = c == '\\' && text.at < text.end ? take_escape(&text) : c;
+    }
+}

@@ -1,0 +1,28 @@
+from collections.abc import Callable
+
+class Scanner:
+    """Follows one strace log. Raises MemoryError past `memory_limit`, and is unusable after any error."""
+
+    def __init__(
+        self,
+        calls: list[tuple[str | int, ...]],
+        options: int,
+        identify: Callable[[bytes, int], int],
+        memory_limit: int,
+        /,
+    ) -> None:
+        """`identify(name, hint)` numbers each file and errno once; -1 drops a file's calls."""
+    def feed(self, data: bytes, position: int, last: bool, pid: int, until: int, /) -> tuple[int, int, int]:
+        """Scan whole lines. Returns where it stopped, why, and the time of the line that was later than `until`."""
+    def declare_descriptor(self, pid: int, fd: int, name: bytes, hint: int, /) -> None:
+        """What was open before the log began; `fd` -1 is the working directory."""
+    def declare_thread(self, pid: int, tid: int, /) -> None: ...
+    def declare_mapping(self, pid: int, start: int, end: int, name: bytes, /) -> None: ...
+    def take_rows(self) -> bytes:
+        """The packed rows since the last call."""
+    def take_events(self) -> bytes: ...
+    def finish(self) -> None: ...
+    def counters(self) -> dict[str, int]: ...
+    def times_seen(self, call: str, /) -> int: ...
+    def start_folder(self) -> bytes:
+        """The first working directory, if the log named it only after it was used."""

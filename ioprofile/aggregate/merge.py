@@ -1,0 +1,40 @@
+"""Join the tables of several captures."""
+
+from ioprofile.aggregate.table import CallsTable, Coverage
+
+
+def merge(tables: list[CallsTable]) -> CallsTable:
+    """Captures with dates keep their places in time; without, they follow one another."""
+    if len(tables) == 1:
+        return tables[0]
+    dates = [table.started for table in tables if table.started is not None]
+    started = min(dates) if len(dates) == len(tables) else None
+    rows, spans, end = [], [], 0.0
+    for table in tables:
+        offset = end if started is None or table.started is None else table.started - started
+        end = offset + (table.coverage.duration_seconds or 0)
+        spans.append((offset, end))
+        rows += [row if row.interval is None else row._replace(interval=row.interval + offset) for row in table.rows]
+    parts = [table.coverage for table in tables]
+    timed = all(table.coverage.duration_seconds is not None or not table.rows for table in tables)
+    coverage = Coverage(
+        "+".join(dict.fromkeys(part.collector for part in parts)),
+        duration_seconds=(_time_covered(spans) or None) if timed else None,
+        has_times=all(part.has_times for part in parts),
+        partial=any(part.partial for part in parts),
+        lines_not_understood=sum(part.lines_not_understood for part in parts),
+        calls_without_file=sum(part.calls_without_file for part in parts),
+        calls_unfinished=sum(part.calls_unfinished for part in parts),
+        events_lost=sum(part.events_lost for part in parts),
+        unseen=list(dict.fromkeys(name for part in parts for name in part.unseen)),
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+    )
+    return CallsTable(rows, coverage, started)
+
+
+def _time_covered(spans: list[tuple[float, float]]) -> float:
+    covered = reached = 0.0
+    for start, end in sorted(spans):
+        covered += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return covered

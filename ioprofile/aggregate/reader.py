@@ -1,0 +1,77 @@
+"""Read captures, saved or live, into the calls table."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from ioprofile.aggregate import strace_set
+from ioprofile.aggregate.merge import merge
+from ioprofile.aggregate.scan import MEMORY_LIMIT
+from ioprofile.aggregate.sources import Source
+from ioprofile.aggregate.strace_log import LogReader
+from ioprofile.aggregate.table import CallsTable, Query
+from ioprofile.errors import InputError
+
+
+class StreamReader:
+    """Takes the bytes of one capture as they come."""
+
+    def __init__(self, query: Query, label: str = "the capture") -> None:
+        self._label = label
+        self._reader = LogReader(query, label)
+
+    def feed(self, data: bytes) -> None:
+        with _within_memory(self._label):
+            self._reader.feed(data)
+
+    def finish(self) -> CallsTable:
+        with _within_memory(self._label):
+            return merge(self._reader.finish())
+
+
+def read_captures(
+    paths: Iterable[str | os.PathLike[str]], query: Query, progress: Callable[[int], None] | None = None
+) -> CallsTable:
+    """Read files ("-" is standard input) into one table. `progress` gets the stored bytes read so far."""
+    done = 0
+
+    def on_read(size: int) -> None:
+        nonlocal done
+        done += size
+        if progress:
+            progress(done)
+
+    sources = [Source(os.fspath(path), on_read) for path in paths]
+    if not sources:
+        raise InputError("no capture to read: name at least one file")
+    tables: list[CallsTable] = []
+    sets: dict[str, dict[int, Source]] = {}
+    for source in sources:
+        member = strace_set.membership(source.path) if os.path.isfile(source.path) else None
+        if member and member[1] not in sets.get(member[0], ()):
+            sets.setdefault(member[0], {})[member[1]] = source
+        else:
+            tables.append(_read_one(source, query))
+    for stem, members in sets.items():
+        with _within_memory(stem):
+            tables.append(strace_set.read_set(members, query))
+    table = merge(tables)
+    table.coverage.partial |= any(source.cut_off for source in sources)
+    return table
+
+
+def _read_one(source: Source, query: Query) -> CallsTable:
+    reader = StreamReader(query, source.label)
+    for chunk in source.chunks():
+        reader.feed(chunk)
+    return reader.finish()
+
+
+@contextmanager
+def _within_memory(label: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise InputError(
+            f"{label} needs over {MEMORY_LIMIT >> 30} GiB for its files and threads: split it, or ask for less detail"
+        ) from error

@@ -1,0 +1,217 @@
+"""One run of the C scanner: what it is told, and what its packed rows and counters mean."""
+
+import os
+import struct
+from errno import errorcode
+from typing import Any
+
+from ioprofile.aggregate import kinds
+from ioprofile.aggregate._scanner import Scanner
+from ioprofile.aggregate.buckets import lower_bound
+from ioprofile.aggregate.lsof import Entry
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row
+from ioprofile.syscalls import CALLS, Call
+
+MEMORY_LIMIT = 1 << 30
+NEVER = (1 << 63) - 1
+
+# These mirror aggregate/scanner.h and names.h.
+NEEDS_MORE, FOREIGN_LINE, LATER = range(3)
+_PATH, _FILE, _SPECIAL, _UNKNOWN, _MAPPED, _ERRNO = range(6)
+_KEEP_EVENTS, _KEEP_ALL_FDS, _THREADS_COPY_DESCRIPTORS = 256, 512, 1024
+_EPOCH_CLOCK = 1
+_DIRECTIONS = (None, "read", "write")
+_ROW = struct.Struct("=5i4h4x5Q")
+_EVENT = struct.Struct("=6q6i")
+
+_CALL_NAMES = list(CALLS)
+
+
+def _for_scanner(call: Call) -> tuple[str | int, ...]:
+    direction = _DIRECTIONS.index(call.family) if call.family in _DIRECTIONS else 0
+    positions = call.fd, call.path, call.other_fd, call.other_path, call.size, call.offset
+    return call.name, call.action, call.makes, direction, call.family is not None, call.moves_bytes, *positions
+
+
+def _known(number: int) -> int | None:
+    return number if number >= 0 else None
+
+
+class _Names:
+    """Numbers the names that the scanner meets, and decides which of them are wanted."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+        self.files: list[str] = []
+        self.relative: list[int] = []
+        self.errors: dict[int, str | None] = {-1: None}
+        self.maps_data = False
+
+    def identify(self, raw: bytes, hint: int) -> int:
+        name = raw.decode(errors="surrogateescape")
+        if hint == _MAPPED:
+            self.maps_data = self.maps_data or kinds.is_mapped_data(name)
+            return -1
+        if hint == _ERRNO:  # libaio gives errors as negative numbers
+            number = len(self.errors)
+            self.errors[number] = errorcode.get(int(name[1:]), name) if raw[1:5].isdigit() and len(raw) < 5 else name
+            return number
+        if not self._query.all_fds and not (hint in (_PATH, _FILE) and kinds.may_be_storage(name)):
+            return -1
+        if hint == _PATH and not name.startswith("/"):
+            self.relative.append(len(self.files))
+        self.files.append(name)
+        return len(self.files) - 1
+
+
+class Scan:
+    """The lines that share one set of processes: a log, or all the files of a -ff set."""
+
+    def __init__(self, query: Query, threads_in_order: bool = True) -> None:
+        self._query = query
+        self._threads_in_order = threads_in_order
+        self._names = _Names(query)
+        self._has_snapshot = False
+        self._has_ring = False
+        options = (
+            int(query.detail)
+            | (_KEEP_EVENTS if query.on_events else 0)
+            | (_KEEP_ALL_FDS if query.all_fds else 0)
+            | (0 if threads_in_order else _THREADS_COPY_DESCRIPTORS)
+        )
+        self._scanner = Scanner(list(map(_for_scanner, CALLS.values())), options, self._names.identify, MEMORY_LIMIT)
+
+    def feed(self, data: bytes, position: int, last: bool, pid: int = 0, until: int = NEVER) -> tuple[int, int, int]:
+        stop = self._scanner.feed(data, position, last, pid, until)
+        if self._query.on_events:
+            self._send_events()
+        return stop
+
+    @property
+    def has_calls(self) -> bool:
+        return self._scanner.counters()["calls"] > 0
+
+    @property
+    def has_strace_lines(self) -> bool:
+        return self._scanner.counters()["strace_lines"] > 0
+
+    def declare_open(self, entry: Entry) -> None:
+        self._has_snapshot = True
+        if entry.fd is not None:
+            self._scanner.declare_descriptor(entry.pid, entry.fd, entry.name, _FILE if entry.is_storage else _SPECIAL)
+            self._has_ring = self._has_ring or entry.name == b"anon_inode:[io_uring]"
+        elif entry.is_mapped:
+            self._names.identify(entry.name, _MAPPED)
+
+    def declare_process(self, process: dict[str, Any]) -> None:
+        for thread in process["threads"]:
+            self._scanner.declare_thread(process["pid"], thread)
+        for start, end, path in process.get("mappings", ()):
+            name = path.encode(errors="surrogateescape")
+            self._scanner.declare_mapping(process["pid"], start, end, name)
+            self._names.identify(name, _MAPPED)
+
+    def finish(self) -> CallsTable:
+        self._scanner.finish()
+        self._send_events()
+        counters = self._scanner.counters()
+        if folder := self._scanner.start_folder().decode(errors="surrogateescape"):
+            for number in self._names.relative:
+                self._names.files[number] = os.path.normpath(os.path.join(folder, self._names.files[number]))
+            self._names.relative.clear()
+        started = counters["first_time"] / 1e9 if counters["clock"] == _EPOCH_CLOCK else None
+        return CallsTable(self._take_rows(counters["root_pid"] or None), self._coverage(counters), started)
+
+    def _take_rows(self, root: int | None) -> list[Row]:
+        files, errors = self._names.files, self._names.errors
+        has_jumps = Detail.JUMPS in self._query.detail
+        return [
+            Row(
+                _known(pid) if pid else root,
+                _known(tid) if tid else root,
+                _CALL_NAMES[call],
+                _DIRECTIONS[direction],
+                files[name],
+                errors[error],
+                _known(interval),
+                lower_bound(latency),
+                lower_bound(size),
+                None,
+                count,
+                moved,
+                None if untimed else nanoseconds / 1e9,
+                None,
+                jumps if has_jumps and direction else None,
+            )
+            for (
+                name, error, pid, tid, interval, call, direction, latency, size,
+                count, moved, nanoseconds, untimed, jumps,
+            ) in _ROW.iter_unpack(self._scanner.take_rows())
+        ]  # fmt: skip
+
+    def _send_events(self) -> None:
+        packed = self._scanner.take_events()
+        if not packed or not self._query.on_events:
+            return
+        events = [
+            Event(
+                start / 1e9 if start >= 0 else None,
+                pid or None,
+                tid or None,
+                _CALL_NAMES[call],
+                self._names.files[name],
+                self._names.errors[error],
+                _known(fd),
+                _known(offset),
+                _known(requested),
+                moved,
+                duration / 1e9 if duration >= 0 else None,
+            )
+            for start, duration, moved, fd, offset, requested, pid, tid, call, _, name, error in _EVENT.iter_unpack(
+                packed
+            )
+        ]
+        self._query.on_events(events)
+
+    def _coverage(self, counters: dict[str, int]) -> Coverage:
+        seen = self._scanner.times_seen
+        unseen = {
+            "io_uring": self._has_ring or seen("io_uring_enter") or seen("io_uring_setup"),
+            "mmap": self._names.maps_data,
+            "libaio": counters["aio_hidden"],
+        }
+        return Coverage(
+            "strace",
+            duration_seconds=(counters["last_time"] - counters["first_time"]) / 1e9 if counters["clock"] else None,
+            has_times=counters["timed_calls"] > 0 or not counters["results"],
+            partial=counters["cut"] > 0,
+            lines_not_understood=counters["not_understood"] + counters["cut"],
+            calls_without_file=counters["without_file"],
+            calls_unfinished=counters["unfinished"],
+            unseen=[name for name, used in unseen.items() if used],
+            notes=self._doubts(counters),
+        )
+
+    def _doubts(self, counters: dict[str, int]) -> list[str]:
+        shows_clones = any(self._scanner.times_seen(name) for name, call in CALLS.items() if call.action == "clone")
+        by_number = not counters["annotations"]
+        doubts = {
+            "The log never names its working directory, so some names are relative: capture with strace -y.": (
+                self._names.relative
+            ),
+            "The log does not show how its PIDs are related, so they were taken for threads of one process; "
+            "if they are not, files may be confused: capture with strace -y.": (
+                by_number and counters["strangers"] and not shows_clones and not self._has_snapshot
+            ),
+            "Descriptors were reused with no close in the log, so some calls may be charged to the wrong file: "
+            "capture with strace -y, or without a call filter.": by_number and counters["unexpected_reuse"],
+            "The parent of some new processes is not in the log, so their inherited files are a guess: "
+            "capture with strace -y.": by_number and counters["guessed_parents"],
+            "These -ff files have no fine timestamps, so what one thread opens or closes is not known to another: "
+            "capture with strace -ttt or -y.": (
+                by_number and not self._threads_in_order and (counters["threads_made"] or counters["strangers"])
+            ),
+            f"{counters['aio_uncompleted']} libaio requests have no result in the log: "
+            "they count with the size asked for, and add no time.": counters["aio_uncompleted"],
+        }
+        return [sentence for sentence, applies in doubts.items() if applies]
