@@ -37,7 +37,7 @@ void aio_begin_submit(Scanner *s, Task *task, Text arguments) {
     int64_t shown = 0;
     for (Text items = inside(argument(arguments, 2)), item; take_item(&items, &item); s->requests_made++) {
         const Call *call = call_of(s, item);
-        shown += length_of(field(item, TEXT("opcode"))) > 0;
+        shown += find(field(item, TEXT("opcode")), TEXT("IOCB_CMD")) != NULL;
         if (!call) continue;
         Text descriptor = field(item, TEXT("fildes"));
         Request *request = heap_take(&s->heap, sizeof(Request));

@@ -57,6 +57,7 @@ Name *name_of_path(Scanner *s, Task *task, Text arguments, int fd_position, int 
         folder = task->cwd->file ? task->cwd->file->name : NULL;
     }
     if (!string_in(argument(arguments, path_position), &path)) return NULL;
+    if (!memchr(path.at, '\\', length_of(path))) return name_resolve(&s->names, folder, path);
     unescape(&s->heap, path, &s->unescaped);
     return name_resolve(&s->names, folder, text_of(&s->unescaped));
 }

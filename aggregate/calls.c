@@ -10,7 +10,17 @@ static size_t slot_of_call(const Scanner *s, Text name) {
 void call_register(Scanner *s, Call *call) { s->calls[slot_of_call(s, call->name)] = call; }
 Call *call_named(const Scanner *s, Text name) { return s->calls[slot_of_call(s, name)]; }
 
-static bool says_close_on_exec(Text flags) { return find(flags, TEXT("_CLOEXEC")); }
+/* strace -X raw gives numbers for names. These are the same on x86-64 and aarch64. */
+static bool has_flag(Text flags, Text name, int64_t bit) {
+    skip_spaces(&flags);
+    return is_digit(first_of(flags)) ? number_in(flags) & bit : find(flags, name) != NULL;
+}
+
+static bool is_command(Text command, Text name, int64_t number) {
+    return is_digit(first_of(command)) ? number_in(command) == number : equals(command, name);
+}
+
+static bool says_close_on_exec(Text flags) { return has_flag(flags, TEXT("_CLOEXEC"), 0x80000); }
 
 /* Flags are looked for only after the paths, which may spell anything. */
 static Text after_argument(Text arguments, int position) {
@@ -19,10 +29,11 @@ static Text after_argument(Text arguments, int position) {
 }
 
 unsigned clone_sharing(Text arguments) {
-    const char *raw = find(arguments, TEXT("flags=0x")); /* -X raw */
-    if (raw) return number_in((Text){raw + length_of(TEXT("flags=")), arguments.end});
-    return (find(arguments, TEXT("CLONE_FILES")) ? SHARE_FILES : 0) | (find(arguments, TEXT("CLONE_FS")) ? SHARE_FS : 0) |
-           (find(arguments, TEXT("CLONE_THREAD")) ? SHARE_THREAD : 0);
+    const char *flags = find(arguments, TEXT("flags="));
+    if (flags) arguments.at = flags + length_of(TEXT("flags="));
+    return SHARE_FILES * has_flag(arguments, TEXT("CLONE_FILES"), SHARE_FILES) |
+           SHARE_FS * has_flag(arguments, TEXT("CLONE_FS"), SHARE_FS) |
+           SHARE_THREAD * has_flag(arguments, TEXT("CLONE_THREAD"), SHARE_THREAD);
 }
 
 int64_t clone_child(const Ending *ending) {
@@ -39,7 +50,11 @@ static Name *descriptor_at(Scanner *s, Task *task, Text arguments, int position,
 
 void call_begin(Scanner *s, Task *task, Call *call, Text arguments) {
     Pending *pending = &task->pending;
-    *pending = (Pending){call, pending->arguments, .start = s->now, .fd = UNKNOWN, .other_fd = UNKNOWN};
+    pending->call = call;
+    pending->name = pending->other = NULL;
+    pending->start = s->now;
+    pending->fd = pending->other_fd = UNKNOWN;
+    pending->child = pending->child_made = 0;
     call->seen++;
     if (call->path >= 0) pending->name = name_of_path(s, task, arguments, call->fd, call->path);
     else if (call->fd >= 0) pending->name = descriptor_at(s, task, arguments, call->fd, &pending->fd);
@@ -88,7 +103,8 @@ static Name *make_descriptor(Scanner *s, Task *task, Text descriptor, Name *name
 static void end_open(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     Pending *pending = &task->pending;
     Text flags = after_argument(arguments, pending->call->path);
-    if (pending->name && find(flags, TEXT("O_TMPFILE"))) pending->name = name_child(&s->names, pending->name, TEXT("#unnamed"));
+    if (pending->name && has_flag(flags, TEXT("O_TMPFILE"), 0x400000))
+        pending->name = name_child(&s->names, pending->name, TEXT("#unnamed"));
     pending->fd = ending->value;
     pending->name = make_descriptor(s, task, ending->result, pending->name, flags);
 }
@@ -108,24 +124,30 @@ static void end_control(Scanner *s, Task *task, Text arguments, const Ending *en
     Text rest = after_argument(arguments, 0);
     skip_spaces(&rest);
     Text command = take_word(&rest);
-    if (starts_with(command, TEXT("F_DUPFD"))) copy_descriptor(s, task, ending->value, says_close_on_exec(command));
-    else if (equals(command, TEXT("F_SETFD"))) mark_close_on_exec(s, task, says_close_on_exec(rest));
-    else if (equals(command, TEXT("FIOCLEX"))) mark_close_on_exec(s, task, true);
-    else if (equals(command, TEXT("FIONCLEX"))) mark_close_on_exec(s, task, false);
+    if (task->pending.call->action == ACTION_ioctl) {
+        if (is_command(command, TEXT("FIOCLEX"), 0x5451)) mark_close_on_exec(s, task, true);
+        if (is_command(command, TEXT("FIONCLEX"), 0x5450)) mark_close_on_exec(s, task, false);
+    } else if (is_command(command, TEXT("F_SETFD"), 2)) {
+        mark_close_on_exec(s, task, has_flag(argument(arguments, 2), TEXT("FD_CLOEXEC"), 1));
+    } else if (is_command(command, TEXT("F_DUPFD"), 0)) {
+        copy_descriptor(s, task, ending->value, false);
+    } else if (is_command(command, TEXT("F_DUPFD_CLOEXEC"), 0x406)) {
+        copy_descriptor(s, task, ending->value, true);
+    }
 }
 
 static void end_close_range(Scanner *s, Task *task, Text arguments) {
     int64_t first = number_in(arguments), last = number_in(argument(arguments, 1));
     Text flags = argument(arguments, 2);
-    if (find(flags, TEXT("UNSHARE"))) task_unshare(s, task, SHARE_FILES);
-    descriptors_close(s, task, first, last == UNKNOWN ? INT64_MAX : last, says_close_on_exec(flags)); /* "~0U" */
+    if (has_flag(flags, TEXT("UNSHARE"), 2)) task_unshare(s, task, SHARE_FILES);
+    descriptors_close(s, task, first, last == UNKNOWN ? INT64_MAX : last, has_flag(flags, TEXT("CLOEXEC"), 4)); /* "~0U" */
 }
 
 static void end_mmap(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     Name *name = task->pending.name;
     Text flags = argument(arguments, 3);
-    if (find(flags, TEXT("MAP_ANON"))) name = name_label(&s->names, TEXT("memory"), HINT_SPECIAL);
-    if (find(flags, TEXT("MAP_SHARED")))
+    if (has_flag(flags, TEXT("MAP_ANON"), 0x20)) name = name_label(&s->names, TEXT("memory"), HINT_SPECIAL);
+    if (has_flag(flags, TEXT("MAP_SHARED"), 1))
         mapping_add(s, task, ending->value, (uint64_t)ending->value + number_in(argument(arguments, 1)), name);
     if (name && name->is_path && !name->mapped) {
         name->mapped = true;
@@ -171,10 +193,10 @@ static void apply_success(Scanner *s, Task *task, Text arguments, const Ending *
         }
         break;
     case ACTION_rename:
-        if (name && other) name_rename(&s->names, name, other, find(argument(arguments, 4), TEXT("EXCHANGE")));
+        if (name && other) name_rename(&s->names, name, other, has_flag(argument(arguments, 4), TEXT("EXCHANGE"), 2));
         break;
     case ACTION_unlink:
-        if (name) name->file = NULL;
+        if (name) name_unlink(name);
         break;
     case ACTION_mknod:
         if (name && find(after_argument(arguments, call->path), TEXT("S_IFIFO"))) name->hint = HINT_SPECIAL;
@@ -187,7 +209,7 @@ void call_end(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     const Call *call = task->pending.call;
     if (call->action == ACTION_exit) return task_remove(s, task);
     if (ending->kind == ENDING_RETURNED) {
-        if (!length_of(ending->error)) apply_success(s, task, arguments, ending);
+        if (call->action != ACTION_io && !length_of(ending->error)) apply_success(s, task, arguments, ending);
         if (call->action == ACTION_aio_submit) aio_end_submit(s, task, arguments, ending);
         if (call->is_row) charge_call(s, task, arguments, ending);
     } else {

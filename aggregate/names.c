@@ -78,14 +78,36 @@ static bool is_within(const Name *name, const Name *folder) {
     return name;
 }
 
+static void leave_gone(File *file) {
+    if (file->link && (*file->link = file->next_gone)) file->next_gone->link = file->link;
+}
+
+static void join_gone(File *file, Name *name) {
+    leave_gone(file);
+    file->name = name;
+    if ((file->next_gone = name->gone)) name->gone->link = &file->next_gone;
+    file->link = &name->gone;
+    name->gone = file;
+}
+
+void name_unlink(Name *name) {
+    if (name->file) join_gone(name->file, name);
+    name->file = NULL;
+}
+
 static void move_tree(Names *names, Name *from, Name *to) {
+    name_unlink(to);
     to->hint = from->hint;
     to->file = from->file;
     from->file = NULL;
     if (to->file) to->file->name = to;
     if (to->path_length > LONGEST_PATH) return;
-    for (Name *child = from->first_child; child; child = child->next_sibling)
-        if (child->file || child->first_child) move_tree(names, child, name_child(names, to, component_of(child)));
+    for (Name *child = from->first_child; child; child = child->next_sibling) {
+        if (!child->file && !child->gone && !child->first_child) continue;
+        Name *moved = name_child(names, to, component_of(child));
+        while (child->gone) join_gone(child->gone, moved);
+        move_tree(names, child, moved);
+    }
 }
 
 void name_rename(Names *names, Name *from, Name *to, bool exchange) {
@@ -113,5 +135,6 @@ File *file_retain(File *file) {
 void file_release(Names *names, File *file) {
     if (!file || --file->references) return;
     if (file->name->file == file) file->name->file = NULL;
+    leave_gone(file);
     heap_give(names->heap, file);
 }

@@ -10,6 +10,7 @@ typedef enum { HINT_PATH, HINT_FILE, HINT_SPECIAL, HINT_UNKNOWN, HINT_MAPPED, HI
 typedef struct Name {
     struct Name *parent, *first_child, *next_sibling, *same_hash;
     struct File *file; /* what is open under this name now, if anything */
+    struct File *gone; /* open files that had this name when they were unlinked */
     Buffer spelling;   /* how -y wrote it, to spare most lines the look-up */
     int64_t sought, next_offset[2];
     int32_t id; /* Python's number for it: NOT_ASKED, or UNKNOWN if it is not wanted */
@@ -24,6 +25,7 @@ typedef struct Name {
 typedef struct File {
     Name *name;
     size_t references;
+    struct File *next_gone, **link; /* its place in name->gone */
 } File;
 
 typedef struct {
@@ -38,6 +40,7 @@ Name *name_child(Names *, Name *parent, Text component);
 Name *name_label(Names *, Text label, Hint);
 Name *name_resolve(Names *, Name *folder, Text path); /* NULL if it cannot be known */
 Text name_spelled(Names *, const Name *);             /* valid until the next call */
+void name_unlink(Name *);
 void name_rename(Names *, Name *from, Name *to, bool exchange);
 
 File *file_open(Names *, Name *); /* a new reference; these three pass NULL through */

@@ -121,7 +121,8 @@ static void abandon_broken_call(Scanner *s) {
 }
 
 /* Returns false, having changed nothing, if it needs to see more of what follows. */
-static bool scan_line(Scanner *s, Text whole_line, const Input *input, bool retried) {
+static bool scan_line(Scanner *s, Text whole_line, const Input *input) {
+again:;
     Text line = whole_line;
     Prefix prefix = take_prefix(&line);
     int64_t pid = input->pid ? input->pid : prefix.pid;
@@ -141,8 +142,11 @@ static bool scan_line(Scanner *s, Text whole_line, const Input *input, bool retr
             if (exits) scan_exit(s, pid, line);
             return true;
         }
-        const char *after_output = retried ? NULL : find(whole_line, TEXT("[pid "));
-        if (after_output > whole_line.at) return scan_line(s, (Text){after_output, whole_line.end}, input, true);
+        const char *after_output = find(whole_line, TEXT("[pid "));
+        if (after_output && after_output > whole_line.at) {
+            whole_line.at = after_output;
+            goto again;
+        }
         scan_other(s, whole_line);
         return true;
     }
@@ -174,10 +178,9 @@ static bool scan_or_hold(Scanner *s, Text line, const Input *input) {
         else owner_announced(s, announced);
         return true;
     }
-    if (!held->length) return scan_line(s, line, input, false);
     size_t length = held->length;
-    buffer_add(&s->heap, held, line.at, length_of(line));
-    bool scanned = scan_line(s, text_of(held), input, false);
+    if (length) buffer_add(&s->heap, held, line.at, length_of(line));
+    bool scanned = scan_line(s, length ? text_of(held) : line, input);
     held->length = scanned ? 0 : length;
     return scanned;
 }

@@ -98,8 +98,14 @@ void task_unshare(Scanner *s, Task *task, unsigned share) {
 
 void task_exec(Scanner *s, Task *task) {
     bool leads_origin = task->table == s->origin.table && (task == s->root || task->tid == s->origin.pid);
-    if (leads_origin) s->origin.pid = task->tid;
-    else task_unshare(s, task, SHARE_FILES | SHARE_FS);
+    bool was_taken_for_a_thread = !leads_origin && task->table == s->origin.table && task->pid != task->tid;
+    task_unshare(s, task, was_taken_for_a_thread ? SHARE_FILES | SHARE_FS : SHARE_FILES);
+    if (leads_origin) {
+        table_release(s, s->origin.table);
+        s->origin.table = task->table;
+        s->origin.table->references++;
+        s->origin.pid = task->tid;
+    }
     task->pid = task->tid;
     mappings_clear(s, task->table);
     Map *descriptors = &task->table->descriptors;

@@ -1,5 +1,8 @@
 #include "text.h"
 
+/* Inlined at link time, these keep their Texts in registers. */
+#define ON_EVERY_LINE inline __attribute__((always_inline))
+
 #define PID_DIGITS 7           /* PID_MAX_LIMIT is 4194304 */
 #define FIRST_EPOCH 100000000  /* 1973: smaller timestamps are from -r */
 #define LAST_SECOND 4000000000 /* keeps sums of two times within 63 bits */
@@ -9,7 +12,7 @@ static int hex_digit(char c) {
     return c >= 'a' && c <= 'f' ? c - 'a' + 10 : UNKNOWN;
 }
 
-static int64_t take_digits(Text *text, int base) {
+int64_t take_digits(Text *text, int base) {
     const char *start = text->at;
     int64_t value = 0;
     bool overflow = false;
@@ -18,12 +21,11 @@ static int64_t take_digits(Text *text, int base) {
     return text->at == start || overflow ? UNKNOWN : value;
 }
 
-int64_t take_number(Text *text) { return take(text, TEXT("0x")) ? take_digits(text, 16) : take_digits(text, 10); }
-
 Text take_word(Text *text) {
+    static const bool in_word[256] = {['a' ... 'z'] = true, ['A' ... 'Z'] = true, ['0' ... '9'] = true, ['_'] = true};
     Text word = {text->at, text->at};
-    for (char c; c = first_of(*text), (c >= 'a' && c <= 'z') || is_digit(c) || c == '_' || (c >= 'A' && c <= 'Z');)
-        word.end = ++text->at;
+    while (word.end < text->end && in_word[(unsigned char)*word.end]) word.end++;
+    text->at = word.end;
     return word;
 }
 
@@ -36,14 +38,13 @@ bool take_line(Text *rest, Text *line) {
     return true;
 }
 
-static int64_t take_fraction(Text *text, int64_t seconds) {
-    int64_t fraction = 0;
-    int places = 0;
-    if (take(text, TEXT(".")))
-        for (; is_digit(first_of(*text)); text->at++)
-            if (places < 9) fraction = fraction * 10 + (*text->at - '0'), places++;
-    for (; places < 9; places++) fraction *= 10;
-    return seconds < 0 || seconds > LAST_SECOND ? UNKNOWN : seconds * NANOSECONDS + fraction;
+static ON_EVERY_LINE int64_t take_fraction(Text *text, int64_t seconds) {
+    static const int64_t scale[] = {0, 100000000, 10000000, 1000000, 100000, 10000, 1000, 100, 10, 1};
+    take(text, TEXT("."));
+    const char *start = text->at;
+    int64_t fraction = take_decimal(text);
+    size_t places = text->at - start;
+    return seconds < 0 || seconds > LAST_SECOND || places > 9 ? UNKNOWN : seconds * NANOSECONDS + fraction * scale[places];
 }
 
 static void skip_past(Text *text, Text end) {
@@ -53,10 +54,10 @@ static void skip_past(Text *text, Text end) {
 }
 
 static void take_clock(Text *line, Prefix *prefix) {
-    int64_t seconds = take_digits(line, 10);
+    int64_t seconds = take_decimal(line);
     prefix->clock = seconds >= FIRST_EPOCH ? CLOCK_EPOCH : CLOCK_RELATIVE;
     while (seconds < FIRST_EPOCH && seconds >= 0 && take(line, TEXT(":"))) {
-        seconds = seconds * 60 + take_digits(line, 10) % 100;
+        seconds = seconds * 60 + take_decimal(line) % 100;
         prefix->clock = CLOCK_DAY;
     }
     prefix->time = take_fraction(line, seconds);
@@ -65,13 +66,13 @@ static void take_clock(Text *line, Prefix *prefix) {
     if (starts_with(*line, TEXT("(+"))) skip_past(line, TEXT(")")); /* -r beside -t */
 }
 
-Prefix take_prefix(Text *line) {
+ON_EVERY_LINE Prefix take_prefix(Text *line) {
     Prefix prefix = {0};
     bool bracketed = take(line, TEXT("[pid "));
     Text rest = *line;
     if (bracketed) skip_spaces(&rest);
     const char *digits = rest.at;
-    int64_t pid = take_digits(&rest, 10);
+    int64_t pid = take_decimal(&rest);
     char after = first_of(rest);
     if (pid > 0 && rest.at - digits <= PID_DIGITS && (after == ' ' || after == '\t' || after == ']' || after == '<')) {
         prefix.pid = pid;
@@ -86,17 +87,17 @@ Prefix take_prefix(Text *line) {
     return prefix;
 }
 
-static int64_t take_duration(Text *line) {
+static ON_EVERY_LINE int64_t take_duration(Text *line) {
     if (last_of(*line) != '>') return UNKNOWN;
     Text digits = {line->end - 1, line->end - 1};
     while (digits.at > line->at && (is_digit(digits.at[-1]) || digits.at[-1] == '.')) digits.at--;
     Text before = {line->at, digits.at};
     if (!length_of(digits) || !take_end(&before, TEXT(" <"))) return UNKNOWN;
     *line = before;
-    return take_fraction(&digits, take_digits(&digits, 10));
+    return take_fraction(&digits, take_decimal(&digits));
 }
 
-static bool parse_result(Text result, bool annotated, Ending *ending) {
+static ON_EVERY_LINE bool parse_result(Text result, bool annotated, Ending *ending) {
     ending->result = result;
     bool unknown = take(&result, TEXT("?")), negative = take(&result, TEXT("-"));
     if (!unknown && !is_digit(first_of(result))) return false;
@@ -112,7 +113,7 @@ static bool parse_result(Text result, bool annotated, Ending *ending) {
 }
 
 /* Reads from the right, because data and paths in the arguments can look like a result. */
-Ending take_ending(Text *line) {
+ON_EVERY_LINE Ending take_ending(Text *line) {
     Ending ending = {ENDING_NONE, UNKNOWN, UNKNOWN, EMPTY, EMPTY};
     if (ends_with(*line, TEXT(" ...>"))) {
         const char *marker = memrchr(line->at, '<', length_of(*line));
@@ -136,9 +137,10 @@ Ending take_ending(Text *line) {
 }
 
 static const char *end_of_string(Text text) {
-    for (const char *at = text.at + 1; at < text.end; at++) {
-        if (*at == '"') return at;
-        if (*at == '\\' && at + 1 < text.end) at++;
+    for (const char *at = text.at; (at = memchr(at + 1, '"', text.end - at - 1));) {
+        const char *escapes = at;
+        while (escapes[-1] == '\\') escapes--; /* stops at the opening quote */
+        if ((at - escapes) % 2 == 0) return at;
     }
     return text.end;
 }
@@ -157,9 +159,11 @@ bool take_item(Text *list, Text *item) {
     skip_spaces(list);
     *item = *list;
     if (!length_of(*list)) return false;
+    static const bool matters[256] = {[','] = 1, ['['] = 1, ['{'] = 1, ['('] = 1, [']'] = 1, ['}'] = 1, [')'] = 1, ['"'] = 1, ['<'] = 1};
     size_t depth = 0;
     for (; list->at < list->end; list->at++) {
         char c = *list->at;
+        if (!matters[(unsigned char)c]) continue;
         if (c == ',' && !depth) break;
         if (c == '[' || c == '{' || c == '(') depth++;
         if ((c == ']' || c == '}' || c == ')') && depth) depth--;

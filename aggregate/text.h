@@ -27,7 +27,12 @@ static inline bool ends_with(Text text, Text end) {
     return length_of(text) >= length_of(end) && !memcmp(text.end - length_of(end), end.at, length_of(end));
 }
 static inline bool equals(Text a, Text b) { return length_of(a) == length_of(b) && starts_with(a, b); }
-static inline const char *find(Text text, Text part) { return memmem(text.at, length_of(text), part.at, length_of(part)); }
+/* On a short line, memmem spends longer on its tables than on the search. */
+static inline const char *find(Text text, Text part) {
+    for (; (text.at = memchr(text.at, *part.at, length_of(text))); text.at++)
+        if (starts_with(text, part)) return text.at;
+    return NULL;
+}
 static inline bool take(Text *text, Text start) { return starts_with(*text, start) && (text->at += length_of(start), true); }
 static inline bool take_end(Text *text, Text end) { return ends_with(*text, end) && (text->end -= length_of(end), true); }
 
@@ -38,7 +43,18 @@ static inline void trim_end(Text *text) {
     while (last_of(*text) == ' ' || last_of(*text) == '\r' || last_of(*text) == '\t') text->end--;
 }
 
-int64_t take_number(Text *); /* decimal or 0x; UNKNOWN if there is none, or it is too large */
+int64_t take_digits(Text *, int base); /* UNKNOWN if there are none, or too many */
+
+static inline int64_t take_decimal(Text *text) {
+    const char *at = text->at;
+    uint64_t value = 0;
+    for (; at < text->end && is_digit(*at); at++) value = value * 10 + (*at - '0');
+    if (at == text->at || at - text->at > 18) return take_digits(text, 10); /* it may have overflowed */
+    text->at = at;
+    return value;
+}
+
+static inline int64_t take_number(Text *text) { return take(text, TEXT("0x")) ? take_digits(text, 16) : take_decimal(text); }
 static inline int64_t number_in(Text text) { return take_number(&text); }
 Text take_word(Text *);
 bool take_line(Text *rest, Text *line); /* only lines that end in a line feed */

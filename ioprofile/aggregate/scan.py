@@ -103,6 +103,11 @@ class Scan:
         elif entry.is_mapped:
             self._names.identify(entry.name, _MAPPED)
 
+    def declare_files(self, files: list[tuple[bytes, ...]]) -> None:
+        declare = self._scanner.declare_descriptor
+        for pid, fd, name in files:
+            declare(int(pid), int(fd), name, _FILE)
+
     def declare_process(self, process: dict[str, Any]) -> None:
         for thread in process["threads"]:
             self._scanner.declare_thread(process["pid"], thread)

@@ -5,11 +5,12 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from itertools import chain
 from typing import IO, Any
 
 from ioprofile.errors import InputError
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18  # stays in the CPU cache between the read and the scan
 _MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 
 
@@ -45,7 +46,7 @@ class Source:
                 codec = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
                 stored = _Counted(file, head, self._on_read)
                 plain = self._decompressed(stored, codec, size) if codec else iter(lambda: stored.read(size), b"")
-                yield from _without_byte_order_mark(plain)
+                yield from _with_line_feeds(_without_byte_order_mark(plain))
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror or error}") from error
 
@@ -97,3 +98,10 @@ def _without_byte_order_mark(chunks: Iterator[bytes]) -> Iterator[bytes]:
     else:
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from chunks
+
+
+def _with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(chunks, b"")
+    only_returns = b"\n" not in first and first.count(b"\r") > 1
+    for chunk in chain([first], chunks):
+        yield chunk.replace(b"\r", b"\n") if only_returns else chunk

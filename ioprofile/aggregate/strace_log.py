@@ -36,7 +36,10 @@ class LogReader:
     def feed(self, data: bytes, last: bool = False) -> None:
         data, position = self._unread + data, 0
         while True:
-            if not self._in_listing:
+            if self._in_listing:
+                files, position = lsof.plain_files(data, position)
+                self._scan.declare_files(files)
+            else:
                 position, stop, _ = self._scan.feed(data, position, last)
                 if stop != FOREIGN_LINE:
                     break

@@ -10,6 +10,7 @@ from ioprofile.aggregate.strace_log import not_a_trace, require_short_line
 from ioprofile.aggregate.table import CallsTable, Query
 
 _SMALL_CHUNK = 1 << 16  # one is held for each live thread
+_DAY = 86400 * 10**9
 _MEMBER_NAME = re.compile(r"(.*)\.([1-9]\d{0,6})(?:\.(?:gz|xz|zst|bz2))?", re.DOTALL)
 _BARE_LINE = re.compile(rb"\s*(?:[\d:]*[.:]\d+ +(?:\(.*?\) )?)?(?:\[[^p].*?\] )*(?:\w+\(|\+\+\+ |--- )")
 _FINE_CLOCK = re.compile(rb"\s*(?:\d{9,}|\d\d:\d\d:\d\d)\.\d{6}")
@@ -72,6 +73,9 @@ def _merge_by_time(scan: Scan, sources: dict[int, Source]) -> None:
     # A file is opened when its turn comes, so only those of live threads are open at once.
     firsts = ((_Member(scan, Source(source.path), tid).read(until=-2), tid) for tid, source in sources.items())
     waiting = sorted((time or 0, tid) for time, tid in firsts)
+    latest = waiting[-1][0]
+    if latest < _DAY:  # -tt gives no date: what seems over half a day earlier began after midnight
+        waiting = sorted((time + _DAY * (latest - time > _DAY // 2), tid) for time, tid in waiting)
     members = {tid: _Member(scan, source, tid) for tid, source in sources.items()}
     while waiting:
         _, tid = heapq.heappop(waiting)
