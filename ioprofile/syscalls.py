@@ -94,9 +94,36 @@ REQUESTS: tuple[Call, ...] = (
     Call("aio_read", "request", "read", moves_bytes=True),
     Call("aio_write", "request", "write", moves_bytes=True),
     Call("aio_fsync", "request", "sync"),
+    Call("io_uring_read", "request", "read", moves_bytes=True),
+    Call("io_uring_write", "request", "write", moves_bytes=True),
+    Call("io_uring_fsync", "request", "sync"),
+    Call("io_uring_fallocate", "request", "other"),
+    Call("mmap_read", "request", "read", moves_bytes=True),
 )
 
+# The numbers of the calls that kernel programs watch, on x86-64 and on aarch64.
+_NUMBERS: dict[str, tuple[int | None, int | None]] = {
+    "read": (0, 63), "readv": (19, 65), "pread64": (17, 67), "preadv": (295, 69), "preadv2": (327, 286),
+    "write": (1, 64), "writev": (20, 66), "pwrite64": (18, 68), "pwritev": (296, 70), "pwritev2": (328, 287),
+    "recvfrom": (45, 207), "recvmsg": (47, 212), "sendto": (44, 206), "sendmsg": (46, 211),
+    "fsync": (74, 82), "fdatasync": (75, 83), "syncfs": (306, 267), "sync_file_range": (277, 84),
+    "sync": (162, 81), "msync": (26, 227),
+    "open": (2, None), "creat": (85, None), "openat": (257, 56), "openat2": (437, 437),
+    "open_by_handle_at": (304, 265), "close": (3, 57), "getdents": (78, None), "getdents64": (217, 61),
+    "lseek": (8, 62), "fcntl": (72, 25), "ftruncate": (77, 46), "truncate": (76, 45), "fallocate": (285, 47),
+    "sendfile": (40, 71), "splice": (275, 76), "copy_file_range": (326, 285),
+    "io_submit": (209, 2), "io_getevents": (208, 4), "io_pgetevents": (333, 292), "io_uring_enter": (426, 426),
+    "rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276),
+}  # fmt: skip
+MACHINES = ("x86_64", "aarch64")
+
 CALLS: dict[str, Call] = {call.name: call for call in (*SYSCALLS, *REQUESTS)}
+
+
+def calls_by_number(machine: str) -> dict[int, Call]:
+    """The calls that a kernel program watches on one of MACHINES."""
+    column = MACHINES.index(machine)
+    return {number: CALLS[name] for name, numbers in _NUMBERS.items() if (number := numbers[column]) is not None}
 
 
 def family_of(call: str) -> str:

@@ -80,6 +80,9 @@ class Coverage:
     calls_unfinished: int = 0  # still running when the capture ended, so in no row
     events_lost: int = 0
     unseen: list[str] = field(default_factory=list)  # "io_uring", "mmap", "libaio": used, but not in the rows
+    has_events: bool = True  # single calls can be read from it
+    has_stacks: bool = False
+    has_histograms: bool = True
     notes: list[str] = field(default_factory=list)  # whatever else limits the answer, a sentence each
 
 

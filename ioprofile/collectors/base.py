@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from ioprofile.collectors.cgroup import Cgroup
 from ioprofile.collectors.process import Process
 
+Target = Process | Cgroup
 Reason = Literal["time", "exit", "signal"]
 
 
@@ -13,6 +15,10 @@ class Options:
     """What to collect."""
 
     all_fds: bool = False  # also sockets, pipes, terminals and unknown descriptors
+    threads: bool = True  # a collector that folds as it goes may merge threads unless this is set
+    histograms: bool = True  # likewise for latency and size buckets
+    stacks: bool = False
+    events_from: float | None = None  # keep the single calls that take at least this many seconds
 
 
 class Collector(Protocol):
@@ -21,7 +27,7 @@ class Collector(Protocol):
     name: str
     warning: str | None  # what the user should know of its cost
 
-    def start(self, target: Process, options: Options) -> None:
+    def start(self, target: Target, options: Options) -> None:
         """Returns once every thread of the target and its descendants is attached. A failure leaves none attached."""
 
     def read(self, timeout: float) -> bytes | None:

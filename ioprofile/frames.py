@@ -1,0 +1,36 @@
+"""The framed capture that the eBPF and BCC collectors write. docs/ebpf.md describes the format."""
+
+import json
+import struct
+import zlib
+
+MAGIC = b"\x89ioprofile\n"
+VERSION = 1
+LONGEST_FRAME = 64 << 20
+
+HEAD = struct.Struct("<cII")  # kind, length and CRC-32 of the payload
+
+FACTS = b"F"  # a JSON object; the first has `version`, and the last has `ended`
+NAMES = b"N"  # JSON: [[file, name, is_storage], ...], before the rows that use them
+STACKS = b"S"  # JSON: [[stack, [outermost frame, ...]], ...]
+ROWS = b"R"  # INTERVAL, then n KEYs, then n SUMS
+EVENTS = b"E"  # EVENTs
+
+INTERVAL = struct.Struct("<d")  # in seconds from the start
+# file, stack, process, thread, call, errno, latency bucket, size bucket.
+# `call` is 4 * its index in the first facts' `calls` + its direction. Unknown: 0 for the first four, -1 for buckets.
+KEY = struct.Struct("<QQIIHHhh")
+# count, bytes, nanoseconds, device bytes, calls whose device bytes are not known, jumps
+SUMS = struct.Struct("<6Q")
+# 8 unused bytes, a KEY, then: start (nanoseconds on the facts' `clock`), nanoseconds, bytes, fd, offset, requested
+EVENT = struct.Struct("<8xQQIIHHhh6q")
+
+DIRECTIONS = (None, "read", "write")
+
+
+def frame(kind: bytes, payload: bytes) -> bytes:
+    return HEAD.pack(kind, len(payload), zlib.crc32(payload)) + payload
+
+
+def json_frame(kind: bytes, value: object) -> bytes:
+    return frame(kind, json.dumps(value, separators=(",", ":")).encode())
