@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
-from ioprofile.aggregate.pivot import Totals, View, pivot, require_answer
+from ioprofile.aggregate.pivot import Totals, View, folded_stack, pivot, require_answer
 from ioprofile.aggregate.reader import read_captures
 from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Query
 from ioprofile.errors import UsageError
@@ -25,6 +26,8 @@ _COLUMNS: dict[str, Any] = {
     "count": _INTEGER,
     "bytes": _INTEGER,
     "seconds": _REAL,
+    "device_bytes": _INTEGER,
+    "stack": _TEXT,
 }
 
 
@@ -45,9 +48,8 @@ class Capture:
     def to_frame(self) -> pd.DataFrame:
         """The long table. A row stands for `count` calls, keys may repeat, and what is unknown is <NA>."""
         rows = self._table.rows
-        return pd.DataFrame(
-            {name: pd.array([getattr(row, name) for row in rows], dtype=dtype) for name, dtype in _COLUMNS.items()}
-        )
+        cells = {name: list(map(folded_stack if name == "stack" else attrgetter(name), rows)) for name in _COLUMNS}
+        return pd.DataFrame({name: pd.array(cells[name], dtype=dtype) for name, dtype in _COLUMNS.items()})
 
     def pivot(self, *, group_by: str = "filename", cell: str = "times", aggregate: str = "sum") -> pd.DataFrame:
         """The command's table: a line for each group, largest first; `total`, then a column for each call."""
@@ -73,4 +75,5 @@ def read_capture(*paths: str | os.PathLike[str], all_fds: bool = False) -> Captu
     """Read captures or strace logs as one. `all_fds` adds sockets, pipes, terminals and unknown descriptors."""
     if not paths:
         raise UsageError("read_capture needs at least one path")
-    return Capture(read_captures([os.fsdecode(path) for path in paths], Query(Detail.THREADS, all_fds)))
+    query = Query(Detail.THREADS | Detail.STACKS, all_fds)
+    return Capture(read_captures([os.fsdecode(path) for path in paths], query))

@@ -86,9 +86,9 @@ def test_json_and_csv(trace):
     document = report("-g", "pid", "-a", "avg", trace)
     assert (document["format"], document["coverage"]["lines_not_understood"]) == ("ioprofile.profile", 0)
     first = {"pid": 103, "call": "write", "count": 3, "bytes": 6000000002, "seconds": 3703.50003, "errors": 0}
-    assert document["rows"][0] == first
+    assert document["rows"][0] == first | {"device_bytes": None, "errnos": {}}
     lines = ioprofile("-g", "all", "--format", "csv", "-", input=TRACE).stdout.splitlines()
-    assert lines[:2] == ["call,count,bytes,seconds,errors", "read,2,20,2e-05,0"]
+    assert lines[:2] == ["call,count,bytes,seconds,errors,device_bytes", "read,2,20,2e-05,0,"]
 
 
 def test_a_log_without_times(trace):
@@ -167,7 +167,7 @@ def test_a_closed_pipe_and_a_full_disk(trace):
             assert_fails(ioprofile(trace, capture_output=False, stdout=stdout, stderr=subprocess.PIPE), 1, words)
 
 
-@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt(), 130), (ValueError("a\nb"), 1)])
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt(), 1), (ValueError("a\nb"), 1)])
 def test_no_traceback(trace, monkeypatch, capsys, error, status):
     def fail(*args, **options):
         raise error

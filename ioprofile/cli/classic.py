@@ -36,13 +36,13 @@ def main(argv: list[str]) -> int:
     args = _parse(argv)
     if sys.stdout is None and args.output is None:
         raise UsageError("standard output is closed: use -o FILE")
-    query = table_options.query_from(args)
+    report = table_options.Report(args)
     if args.files:
         _note_unused_flags(args)
-        table = _read(args.files, query)
+        table = _read(args.files, report.query)
     else:
-        table = live.capture(args, query, sys.stdout if args.format == "table" else sys.stderr)
-    table_options.show(table, args, sys.stdout)
+        table = live.capture(args, report.query, sys.stdout if args.format == "table" else sys.stderr)
+    report.show(table, sys.stdout)
     return 0
 
 

@@ -11,13 +11,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from ioprofile.aggregate.table import CallsTable, Detail, Query
 from ioprofile.cli.console import note, progress
+from ioprofile.cli.table_options import events_from
 from ioprofile.collectors.choose import NAMES, choose
+from ioprofile.errors import CannotAnswerError, UsageError
+from ioprofile.report.text import visible
 
 if TYPE_CHECKING:
-    from ioprofile.aggregate.table import CallsTable, Query
-    from ioprofile.collectors.base import Collector, Reason
-    from ioprofile.collectors.process import Process
+    from ioprofile.collectors.base import Collector, Options, Reason, Target
+    from ioprofile.collectors.kept import KeptFile
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _TICK_SECONDS = 0.1
@@ -29,8 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser, attach: bool) -> None:
     if attach:
         add("-p", "--profile-pid", type=_pid, metavar="PID", help="the process to attach to; overrides -b")
         add("-b", "--profile-process", metavar="NAME", help="its name (default: mysqld, then mariadbd)")
+        add("--cgroup", metavar="PATH", help="attach to all that runs in this cgroup: a container or a service")
         add("-s", "--run-time", type=_seconds, default=30.0, metavar="SECONDS", help="how long (default: 30)")
     add("-k", "--save-samples", metavar="FILE", help="keep the capture in this file")
+    add("--stacks", action="store_true", help="keep stacks in the -k file, for a later -g stack")
     add("--force", action="store_true", help="let -k replace an existing file")
     add(
         "--max-size",
@@ -66,22 +71,34 @@ def _size(text: str) -> int:
 
 
 def capture(args: argparse.Namespace, query: Query, banner: TextIO) -> CallsTable:
-    """Attaches to the process that the arguments name, until the time is up, it ends, or we are interrupted."""
-    from ioprofile.collectors.target import find_target
-
+    """Attaches to what the arguments name, until the time is up, it ends, or we are interrupted."""
+    target, kind, name = _target(args)
     collector = choose(args.collector)
-    target = find_target(args.profile_pid, args.profile_process)
 
     @contextlib.contextmanager
     def announce() -> Iterator[Callable[[float], None]]:
-        print(time.strftime("%a %b %e %H:%M:%S %Z %Y"), f"Tracing process ID {target.pid}", sep="\n", file=banner)
+        print(time.strftime("%a %b %e %H:%M:%S %Z %Y"), f"Tracing {kind} {name}", sep="\n", file=banner)
         banner.flush()
-        with progress(f"Tracing {target.pid}", args.run_time) as update:
+        with progress(f"Tracing {name}", args.run_time) as update:
             yield update
 
     # Were we to be suspended, nobody would drain the collector, and that can freeze the target.
     with catching((*ENDING_SIGNALS, signal.SIGTSTP, signal.SIGTTOU)) as caught:
         return record(collector, target, args, query, seconds=args.run_time, caught=caught, while_attached=announce())
+
+
+def _target(args: argparse.Namespace) -> tuple[Target, str, str]:
+    """With its kind and name, for the banner."""
+    from ioprofile.collectors.cgroup import Cgroup
+    from ioprofile.collectors.target import find_target
+
+    if args.cgroup is None:
+        process = find_target(args.profile_pid, args.profile_process)
+        return process, "process ID", str(process.pid)
+    if args.profile_pid is not None or args.profile_process is not None:
+        raise UsageError("--cgroup and -p or -b each name a target: give only one")
+    cgroup = Cgroup.at(args.cgroup)
+    return cgroup, "cgroup", visible(cgroup.path)
 
 
 @contextlib.contextmanager
@@ -105,9 +122,23 @@ def catching(signals: tuple[int, ...], also: Callable[[int], None] | None = None
             signal.signal(number, handler)
 
 
+def options_for(args: argparse.Namespace, query: Query) -> Options:
+    """A kept capture must answer later questions too, so it has all the detail that is cheap."""
+    from ioprofile.collectors.base import Options
+
+    is_kept, least = args.save_samples is not None, events_from(args)
+    return Options(
+        all_fds=query.all_fds,
+        threads=is_kept or least is not None or Detail.THREADS in query.detail,
+        histograms=is_kept or bool(query.detail & (Detail.LATENCIES | Detail.SIZES)),
+        stacks=args.stacks or Detail.STACKS in query.detail,
+        events_from=least,
+    )
+
+
 def record(
     collector: Collector,
-    target: Process,
+    target: Target,
     args: argparse.Namespace,
     query: Query,
     *,
@@ -115,32 +146,72 @@ def record(
     caught: list[int],
     while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
 ) -> CallsTable:
-    """Gives the same bytes to the -k file and to the reader. `while_attached` yields a taker of elapsed seconds."""
+    """One whole capture, as the arguments ask for it."""
     from ioprofile.aggregate.reader import StreamReader
-    from ioprofile.collectors.base import Options
     from ioprofile.collectors.kept import KeptFile
 
-    reader = StreamReader(query)
+    options, reader = options_for(args, query), StreamReader(query)
+    _require_detail(args.collector, options)
+    if args.stacks and args.save_samples is None and Detail.STACKS not in query.detail:
+        note("nothing will show the stacks: add -k FILE to keep them, or -g stack to see them")
     kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
+    stream(
+        collector,
+        target,
+        options,
+        reader.feed,
+        kept=kept,
+        seconds=seconds,
+        caught=caught,
+        while_attached=while_attached,
+    )
+    return reader.finish()
+
+
+def _require_detail(collector: str, options: Options) -> None:
+    """Refuses now what the report would refuse only after the whole capture."""
+    if options.stacks and collector in ("strace", "bcc"):
+        lacking = "stacks"
+    elif options.events_from is not None and collector == "bcc":
+        lacking = "single calls"
+    else:
+        return
+    raise CannotAnswerError(
+        f"the {collector} collector records no {lacking}: use --collector ebpf (`ioprofile doctor` says what it needs)"
+    )
+
+
+def stream(
+    collector: Collector,
+    target: Target,
+    options: Options,
+    feed: Callable[[bytes], None],
+    *,
+    kept: KeptFile | None,
+    seconds: float,
+    caught: list[int],
+    while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
+) -> None:
+    """Gives the same bytes to `kept` and to `feed`. `while_attached` yields a taker of elapsed seconds."""
 
     def take(piece: bytes) -> bool:
         has_room = kept is None or kept.append(piece)
         if has_room and piece:
-            reader.feed(piece)
+            feed(piece)
         return has_room
 
     with contextlib.ExitStack() as cleanup:
         if kept:
             cleanup.callback(kept.close)
-        collector.start(target, Options(all_fds=query.all_fds))
+        collector.start(target, options)
         cleanup.callback(collector.stop)
+        _require_detail(collector.name, options)  # only now has `auto` chosen
         with while_attached as update:
             if collector.warning:
                 note(collector.warning)
             take(collector.stop(_follow(collector, take, update, seconds, caught)))
     if kept and kept.why_full:
         note(f"the capture ended early, because {kept.why_full}")
-    return reader.finish()
 
 
 def _follow(

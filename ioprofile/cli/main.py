@@ -13,9 +13,8 @@ from ioprofile.errors import IoprofileError
 CLASSIC = "ioprofile.cli.classic"
 COMMANDS = {
     "run": "ioprofile.cli.run",
+    "doctor": "ioprofile.cli.doctor",
 }
-
-_INTERRUPTED = 130  # 128 + SIGINT, as a shell reports it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_code
     except KeyboardInterrupt:
         note("interrupted")
-        return _INTERRUPTED
+        return IoprofileError.exit_code
     except Exception as error:
         if os.environ.get("IOPROFILE_DEBUG"):
             raise

@@ -33,7 +33,7 @@ def main(argv: list[str]) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise UsageError("no command to run: use `ioprofile run [OPTIONS] -- CMD...`")
-    query = table_options.query_from(args)
+    report = table_options.Report(args)
     collector = choose(args.collector)
     launch = Launch(command)
 
@@ -49,9 +49,9 @@ def main(argv: list[str]) -> int:
     with live.catching(live.ENDING_SIGNALS, also=pass_on) as caught:
         try:
             table = live.record(
-                collector, launch.process, args, query, seconds=math.inf, caught=caught, while_attached=release()
+                collector, launch.process, args, report.query, seconds=math.inf, caught=caught, while_attached=release()
             )
-            table_options.show(table, args, sys.stderr)
+            report.show(table, sys.stderr)
         finally:
             status = launch.wait()
     return status

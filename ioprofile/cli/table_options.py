@@ -1,16 +1,23 @@
 """The flags that shape the profile table, and the report that they ask for."""
 
 import argparse
+import re
 from dataclasses import asdict, replace
 from typing import TextIO
 
-from ioprofile.aggregate.pivot import AGGREGATES, CELLS, GROUPS, View, pivot, require_answer
+from ioprofile.aggregate.pivot import AGGREGATES, CELLS, GROUPS, View, pivot, require_answer, require_detail
+from ioprofile.aggregate.slowest import SlowestCalls
 from ioprofile.aggregate.table import CallsTable, Query
 from ioprofile.cli import output
 from ioprofile.cli.console import note
+from ioprofile.errors import UsageError
 from ioprofile.report.classic import write_classic
 from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
+from ioprofile.report.events import event_records, write_events
+from ioprofile.report.histograms import write_histograms
 from ioprofile.report.profile import record_columns, records, write_terminal
+
+_MOST_EVENTS = {"table": 20, "json": 50_000}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,39 +42,95 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all-fds", action="store_true", help="also count sockets, pipes, terminals and unknown descriptors"
     )
+    parser.add_argument("--histograms", action="store_true", help="also show how latencies and sizes are spread")
+    parser.add_argument("--events", action="store_true", help="also keep single calls, and list the slowest")
+    parser.add_argument(
+        "--slower-than",
+        type=_duration,
+        metavar="DURATION",
+        help="like --events, for calls that take at least this long: 500us, 10ms, 1s",
+    )
     output.add_arguments(parser)
 
 
-def query_from(args: argparse.Namespace) -> Query:
-    """What to keep while reading. Comes before the capture, so it also refuses an -o that would lose the result."""
-    output.check(args, keep=[*getattr(args, "files", ()), getattr(args, "save_samples", None)])
-    return Query(detail=_view(args).detail, all_fds=args.all_fds)
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ns|us|µs|ms|s|)", text.strip().lower())
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 500us, 10ms or 1s")
+    return float(found[1] + {"ns": "e-9", "us": "e-6", "µs": "e-6", "ms": "e-3"}.get(found[2], ""))
 
 
-def show(table: CallsTable, args: argparse.Namespace, default_stream: TextIO) -> None:
-    """Write the report, then say on standard error what it leaves out."""
-    view, notes = _view(args), coverage_notes(table.coverage)
-    if not table.rows:
-        notes.insert(0, why_empty(args.all_fds))
-    elif not table.coverage.has_times and view.cell == "times":
-        if args.format == "table" and args.cell:
-            require_answer(table, view)
-        view = replace(view, cell="count")
-        consequence = "the table shows counts" if args.format == "table" else "seconds are unknown"
-        notes.insert(0, NO_TIMES.format(consequence=consequence))
-    result = pivot(table, view)
-    output.write(
-        args,
-        default_stream,
-        kind="profile",
-        columns=record_columns(view),
-        rows=records(result),
-        write_table=lambda stream: (write_terminal if stream.isatty() else write_classic)(stream, result),
-        beside={"coverage": asdict(table.coverage)},
-    )
-    for sentence in notes:
-        note(sentence)
+def events_from(args: argparse.Namespace) -> float | None:
+    """The least seconds of a single call that is wanted; None if none is."""
+    least: float | None = args.slower_than
+    return 0.0 if least is None and args.events else least
+
+
+class Report:
+    """Made before the capture, so that flags which would lose its result are refused in time."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        kept = getattr(args, "save_samples", None)
+        output.check(args, keep=[*getattr(args, "files", ()), kept])
+        least = events_from(args)
+        if args.format == "csv" and (args.histograms or (least is not None and kept is None)):
+            raise UsageError("CSV has no place for histograms or single calls: use --format json")
+        self._args = args
+        self._slowest = None
+        if least is not None and args.format in _MOST_EVENTS:
+            self._slowest = SlowestCalls(least, _MOST_EVENTS[args.format])
+        self.query = Query(_view(args).detail, args.all_fds, self._slowest.add if self._slowest else None)
+
+    def show(self, table: CallsTable, default_stream: TextIO) -> None:
+        """Write the report, then say on standard error what it leaves out."""
+        args, slowest = self._args, self._slowest
+        view, notes = _view(args), coverage_notes(table.coverage)
+        require_detail(table, view)
+        if not table.rows:
+            notes.insert(0, why_empty(args.all_fds))
+        elif not table.coverage.has_times and view.cell == "times":
+            if args.format == "table" and args.cell:
+                require_answer(table, view)
+            view = replace(view, cell="count")
+            consequence = "the table shows counts" if args.format == "table" else "seconds are unknown"
+            notes.insert(0, NO_TIMES.format(consequence=consequence))
+        result = pivot(table, view)
+        beside: dict[str, object] = {"coverage": asdict(table.coverage)}
+        if slowest:
+            slowest.require_answer(table.coverage)
+            beside |= {"events": event_records(slowest.calls()), "events_omitted": slowest.omitted}
+            notes += self._events_notes(slowest)
+
+        def write_table(stream: TextIO) -> None:
+            (write_terminal if stream.isatty() else write_classic)(stream, result)
+            if view.histograms:
+                write_histograms(stream, result)
+            if slowest:
+                write_events(stream, slowest.calls())
+
+        output.write(
+            args,
+            default_stream,
+            kind="profile",
+            columns=record_columns(view),
+            rows=records(result),
+            write_table=write_table,
+            beside=beside,
+        )
+        for sentence in notes:
+            note(sentence)
+
+    def _events_notes(self, slowest: SlowestCalls) -> list[str]:
+        if not slowest.count:
+            return [f"no call took {slowest.least_seconds:g} s or longer"] if slowest.least_seconds else []
+        if not slowest.omitted:
+            return []
+        remedy = "--format json lists more" if self._args.format == "table" else "raise --slower-than"
+        listed = slowest.count - slowest.omitted
+        return [f"only the slowest {listed:,} of {slowest.count:,} calls are listed: {remedy}; a -k file keeps all"]
 
 
 def _view(args: argparse.Namespace) -> View:
-    return View(group_by=args.group_by, cell=args.cell or View.cell, aggregate=args.aggregate)
+    return View(
+        group_by=args.group_by, cell=args.cell or View.cell, aggregate=args.aggregate, histograms=args.histograms
+    )

@@ -4,12 +4,9 @@ from ioprofile.aggregate.table import Coverage
 from ioprofile.report.text import counted
 
 _UNSEEN = {
-    "io_uring": "the process uses io_uring, and this capture cannot see those reads and writes: "
-    "to count them, profile it with io_uring off (MariaDB: innodb_use_native_aio=0)",
-    "mmap": "the process maps files with mmap, and this capture cannot see I/O through a mapping: "
-    "to count it, have the program use read and write, where it has such a setting",
-    "libaio": "the process uses libaio, and this capture cannot see some of those requests: "
-    "capture with ioprofile -k, or give strace -e 'abbrev=!io_submit,io_getevents'",
+    "io_uring": "the process uses io_uring, and this capture cannot see those reads and writes",
+    "mmap": "the process maps files with mmap, and this capture cannot see I/O through a mapping",
+    "libaio": "the process uses libaio, and this capture cannot see some of those requests",
 }
 
 NO_TIMES = "this log has no call times, so {consequence}: capture with strace -T to get them"
@@ -36,14 +33,19 @@ def coverage_notes(coverage: Coverage) -> list[str]:
             "call",
             "had not returned when the capture ended, and went uncounted: a longer capture may see the end",
         ),
-        (coverage.events_lost, "event", "went missing, so the figures are too low: capture again under less load"),
+        (
+            coverage.events_lost,
+            "event",
+            "did not fit the collector's buffers, so figures may be too low and single calls missing: "
+            "capture with less detail (no stacks, a higher --slower-than) or under less load",
+        ),
     ):
         if count:
             notes.append(f"{counted(count, noun)} {sentence}")
+    remedy = "see `ioprofile doctor`" if coverage.collector == "ebpf" else "capture with --collector ebpf"
     for kind in coverage.unseen:
-        notes.append(
-            _UNSEEN.get(kind, f"the process uses {kind}, which this capture cannot see: try another --collector")
-        )
+        gap = _UNSEEN.get(kind, f"the process uses {kind}, which this capture cannot see")
+        notes.append(f"{gap}: {remedy}")
     return notes + coverage.notes
 
 

@@ -5,10 +5,11 @@ from typing import TextIO
 
 from ioprofile.aggregate.pivot import Pivot, Totals, View
 from ioprofile.report.classic import label
+from ioprofile.report.histograms import histogram_fields
 from ioprofile.report.tables import GAP, NOTHING, Column, terminal_width, write_table
 from ioprofile.report.text import human_bytes, human_seconds
 
-_FIELDS = ("call", "count", "bytes", "seconds", "errors")
+_FIELDS = ("call", "count", "bytes", "seconds", "errors", "device_bytes")
 _NAME_WIDTH = 32  # longer names may fold
 
 
@@ -20,12 +21,15 @@ def records(pivot: Pivot) -> Iterator[dict[str, object]]:
     """One for each group and call, whatever the cell and the aggregate are."""
     group_by = pivot.view.group_by
     for group in pivot.groups:
-        key = {} if group_by == "all" else {group_by: group.key}
+        key: dict[str, object] = {} if group_by == "all" else {group_by: group.key}
         for call in pivot.calls:
             if totals := group.by_call.get(call):
                 # No collector is finer than a nanosecond: further digits are the noise of adding floats.
                 seconds = None if totals.seconds is None else round(totals.seconds, 9)
-                yield key | dict(zip(_FIELDS, (call, totals.count, totals.bytes, seconds, totals.errors), strict=True))
+                figures = call, totals.count, totals.bytes, seconds, totals.errors, totals.device_bytes
+                record = key | dict(zip(_FIELDS, figures, strict=True))
+                errnos = dict(sorted((totals.errnos or {}).items()))
+                yield record | {"errnos": errnos} | (histogram_fields(totals) if pivot.view.histograms else {})
 
 
 def write_terminal(stream: TextIO, pivot: Pivot) -> None:
@@ -39,6 +43,9 @@ def _by_call(stream: TextIO, pivot: Pivot) -> None:
         calls = sorted(group.by_call.items(), key=lambda item: -(view.value(item[1]) or 0))
         rows += [[_with_unit(view, totals), call] for call, totals in [("TOTAL", group.total), *calls]]
     write_table(stream, [Column(view.aggregate, numeric=True), Column("call")], rows)
+    for group in pivot.groups:
+        if group.total.cache_share is not None:
+            stream.write(f"{_cached(group.total)} of the bytes read came from the page cache.\n")
 
 
 def _by_group(stream: TextIO, pivot: Pivot) -> None:
@@ -46,6 +53,8 @@ def _by_group(stream: TextIO, pivot: Pivot) -> None:
     names = [label(group.key) for group in groups]
     figures = {"total": [_with_unit(view, group.total) for group in groups]}
     figures |= {call: [_with_unit(view, group.by_call.get(call)) for group in groups] for call in pivot.calls}
+    if any(group.total.cache_share is not None for group in groups):
+        figures["cached"] = [_cached(group.total) for group in groups]
 
     def largest(call: str) -> float:
         return max(view.value(group.by_call[call]) or 0 for group in groups if call in group.by_call)
@@ -60,6 +69,13 @@ def _by_group(stream: TextIO, pivot: Pivot) -> None:
     write_table(stream, columns, list(zip(*figures.values(), names, strict=True)))
     if hidden := [call for call in pivot.calls if call not in figures]:
         stream.write(f"Also in the total: {', '.join(hidden)}. Widen the terminal, or pipe, to see them.\n")
+
+
+def _cached(totals: Totals) -> str:
+    if totals.cache_share is None:
+        return "?" if totals.bytes_read else NOTHING
+    # Rounded down, so that 100% means that no read waited for the device.
+    return f"{int(totals.cache_share * 100)}%"
 
 
 def _with_unit(view: View, totals: Totals | None) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
 from ioprofile.report.text import visible
@@ -13,16 +13,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_json(stream: TextIO, kind: str, rows: Iterable[Record], **beside: object) -> None:
-    """One `ioprofile.<kind>` object, in ASCII, with a row to a line. `beside` stands next to `rows`."""
+    """One `ioprofile.<kind>` object, in ASCII. `beside` stands next to `rows`; an iterator has a record to a line."""
     encode = json.JSONEncoder(allow_nan=False).encode
-    stream.write(f'{{"format": {encode(f"ioprofile.{kind}")}, "version": 1, "rows": [')
-    separator = "\n  "
-    for row in rows:
-        stream.write(separator + encode(row))
-        separator = ",\n  "
-    stream.write("\n]")
-    for key, value in beside.items():
-        stream.write(f", {encode(key)}: {encode(value)}")
+    stream.write(f'{{"format": {encode(f"ioprofile.{kind}")}, "version": 1')
+    for key, value in {"rows": iter(rows), **beside}.items():
+        stream.write(f", {encode(key)}: ")
+        if isinstance(value, Iterator):
+            stream.write("[")
+            stream.writelines(f"{',' if index else ''}\n  {encode(record)}" for index, record in enumerate(value))
+            stream.write("\n]")
+        else:
+            stream.write(encode(value))
     stream.write("}\n")
 
 

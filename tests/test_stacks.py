@@ -1,0 +1,57 @@
+"""-g stack, from a compiled program to the report."""
+
+import json
+
+import pytest
+from compiled import build
+from live_support import require_tracing, the_one_error
+from support import ioprofile, report, require
+
+from ioprofile import read_capture
+
+
+@pytest.fixture(scope="module")
+def ebpf():
+    done = ioprofile("run", "--collector", "ebpf", "--", "true")
+    require(done.returncode == 0, done.stderr)
+
+
+def profile(program, *flags):
+    folder = program.parent
+    done = ioprofile("run", "--collector", "ebpf", *flags, "--format", "json", "-o", "out", "--", program, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "out").read_text())
+
+
+def assert_the_writes_are_charged_to_their_code(document):
+    (row,) = (row for row in document["rows"] if row["call"] == "write")
+    assert (row["count"], row["bytes"]) == (7, 35)
+    # libc's write may set up no frame, which hides its direct caller.
+    assert ";main;checkpoint;library_save;" in f";{row['stack']}"
+    return row["stack"]
+
+
+@pytest.mark.parametrize("stripped", [False, True])
+def test_a_program_and_its_library(ebpf, tmp_path, stripped):
+    assert_the_writes_are_charged_to_their_code(profile(build(tmp_path, stripped=stripped), "-g", "stack"))
+
+
+def test_kept_stacks_need_the_program_no_more(ebpf, tmp_path):
+    program, kept = build(tmp_path), tmp_path / "kept"
+    profile(program, "--stacks", "-k", kept)
+    program.unlink()
+    stack = assert_the_writes_are_charged_to_their_code(report("-g", "stack", kept))
+    assert read_capture(kept).pivot(group_by="stack", cell="sizes").loc[stack, "write"] == 35
+
+
+@pytest.mark.parametrize(("flags", "remedy"), [(["-g", "stack"], "--stacks"), (["--events"], "--events")])
+def test_what_was_not_kept_is_refused(ebpf, tmp_path, flags, remedy):
+    profile(build(tmp_path), "-k", "kept")
+    assert remedy in the_one_error(ioprofile(*flags, tmp_path / "kept"))
+
+
+def test_strace_is_refused_before_the_command_runs(tmp_path):
+    require_tracing()
+    done = ioprofile("run", "--collector", "strace", "-g", "stack", "--", "touch", tmp_path / "ran")
+    assert "--collector ebpf" in the_one_error(done)
+    assert not (tmp_path / "ran").exists()
