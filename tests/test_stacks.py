@@ -5,18 +5,13 @@ import json
 import pytest
 from compiled import build
 from live_support import require_tracing, the_one_error
-from support import ioprofile, report, require
+from support import ioprofile, report, require_ebpf
 
 from ioprofile import read_capture
 
 
-@pytest.fixture(scope="module")
-def ebpf():
-    done = ioprofile("run", "--collector", "ebpf", "--", "true")
-    require(done.returncode == 0, done.stderr)
-
-
 def profile(program, *flags):
+    require_ebpf()
     folder = program.parent
     done = ioprofile("run", "--collector", "ebpf", *flags, "--format", "json", "-o", "out", "--", program, cwd=folder)
     assert done.returncode == 0, done.stderr
@@ -32,11 +27,11 @@ def assert_the_writes_are_charged_to_their_code(document):
 
 
 @pytest.mark.parametrize("stripped", [False, True])
-def test_a_program_and_its_library(ebpf, tmp_path, stripped):
+def test_a_program_and_its_library(tmp_path, stripped):
     assert_the_writes_are_charged_to_their_code(profile(build(tmp_path, stripped=stripped), "-g", "stack"))
 
 
-def test_kept_stacks_need_the_program_no_more(ebpf, tmp_path):
+def test_kept_stacks_need_the_program_no_more(tmp_path):
     program, kept = build(tmp_path), tmp_path / "kept"
     profile(program, "--stacks", "-k", kept)
     program.unlink()
@@ -45,7 +40,7 @@ def test_kept_stacks_need_the_program_no_more(ebpf, tmp_path):
 
 
 @pytest.mark.parametrize(("flags", "remedy"), [(["-g", "stack"], "--stacks"), (["--events"], "--events")])
-def test_what_was_not_kept_is_refused(ebpf, tmp_path, flags, remedy):
+def test_what_was_not_kept_is_refused(tmp_path, flags, remedy):
     profile(build(tmp_path), "-k", "kept")
     assert remedy in the_one_error(ioprofile(*flags, tmp_path / "kept"))
 

@@ -15,7 +15,7 @@ from ioprofile.aggregate.table import CallsTable, Detail, Query
 from ioprofile.cli.console import note, progress
 from ioprofile.cli.table_options import events_from
 from ioprofile.collectors.choose import NAMES, choose
-from ioprofile.errors import CannotAnswerError, UsageError
+from ioprofile.errors import UsageError
 from ioprofile.report.text import visible
 
 if TYPE_CHECKING:
@@ -151,7 +151,6 @@ def record(
     from ioprofile.collectors.kept import KeptFile
 
     options, reader = options_for(args, query), StreamReader(query)
-    _require_detail(args.collector, options)
     if args.stacks and args.save_samples is None and Detail.STACKS not in query.detail:
         note("nothing will show the stacks: add -k FILE to keep them, or -g stack to see them")
     kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
@@ -166,19 +165,6 @@ def record(
         while_attached=while_attached,
     )
     return reader.finish()
-
-
-def _require_detail(collector: str, options: Options) -> None:
-    """Refuses now what the report would refuse only after the whole capture."""
-    if options.stacks and collector in ("strace", "bcc"):
-        lacking = "stacks"
-    elif options.events_from is not None and collector == "bcc":
-        lacking = "single calls"
-    else:
-        return
-    raise CannotAnswerError(
-        f"the {collector} collector records no {lacking}: use --collector ebpf (`ioprofile doctor` says what it needs)"
-    )
 
 
 def stream(
@@ -205,7 +191,6 @@ def stream(
             cleanup.callback(kept.close)
         collector.start(target, options)
         cleanup.callback(collector.stop)
-        _require_detail(collector.name, options)  # only now has `auto` chosen
         with while_attached as update:
             if collector.warning:
                 note(collector.warning)
