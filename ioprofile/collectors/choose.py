@@ -1,19 +1,73 @@
-"""Turns the value of --collector into a collector."""
+"""Turns the value of --collector into a collector, and knows what each one cannot do."""
 
+from __future__ import annotations
+
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ioprofile.errors import CaptureError
 
 if TYPE_CHECKING:
-    from ioprofile.collectors.base import Collector
+    from ioprofile.collectors.base import Collector, Options, Reason, Target
 
-NAMES = ("auto", "ebpf", "bcc", "strace")
+BEST_FIRST = ("ebpf", "bcc", "strace")
+NAMES = ("auto", *BEST_FIRST)
 
 
-def choose(name: str) -> "Collector":
+def choose(name: str) -> Collector:
     """The collector of that name, or the best one that works here for "auto"."""
-    if name not in ("auto", "strace"):
-        raise CaptureError(f"this version has no {name} collector: use --collector strace")
-    from ioprofile.collectors.strace import StraceCollector
+    if name == "auto":
+        return AutoCollector()
+    collector: Collector = getattr(import_module(f"ioprofile.collectors.{name}"), f"{name.capitalize()}Collector")()
+    return collector
 
-    return StraceCollector()
+
+def probe(name: str) -> list[str]:
+    """Tries a collector for real. Returns a sentence for each limit that it has here, or raises CaptureError."""
+    return list(import_module(f"ioprofile.collectors.{name}").probe())
+
+
+def refuse_unsupported(name: str, target: Target, options: Options) -> None:
+    if cause := _unsupported(name, target, options):
+        raise CaptureError(cause)
+
+
+def _unsupported(name: str, target: Target, options: Options) -> str | None:
+    from ioprofile.collectors.cgroup import Cgroup
+
+    if name != "ebpf" and isinstance(target, Cgroup):
+        return f"the {name} collector cannot follow a cgroup: use --collector ebpf, or choose a process with -p"
+    if name != "ebpf" and options.stacks:
+        return f"the {name} collector cannot record stacks: use --collector ebpf, or leave out -g stack"
+    if name == "bcc" and options.events_from is not None:
+        return "the bcc collector cannot keep single calls (--events, --slower-than): use --collector ebpf or strace"
+    return None
+
+
+class AutoCollector:
+    """Becomes the first collector that starts."""
+
+    def __init__(self) -> None:
+        self.name = "auto"
+        self.warning: str | None = None
+
+    def start(self, target: Target, options: Options) -> None:
+        failures = []
+        for name in BEST_FIRST:
+            try:
+                refuse_unsupported(name, target, options)
+                self._chosen = choose(name)
+                self._chosen.start(target, options)
+            except CaptureError as error:
+                failures.append(f"not {name} ({error})")
+                continue
+            self.name = name
+            self.warning = "; ".join(filter(None, [f"using the {name} collector", *failures, self._chosen.warning]))
+            return
+        raise CaptureError(f"no collector can take this capture: {'; '.join(failures)}")
+
+    def read(self, timeout: float) -> bytes | None:
+        return self._chosen.read(timeout)
+
+    def stop(self, reason: Reason = "time") -> bytes:
+        return self._chosen.stop(reason)

@@ -8,7 +8,9 @@ from collections import deque
 from collections.abc import Callable
 
 from ioprofile.collectors.accounting import Accounting
-from ioprofile.collectors.base import Options, Reason
+from ioprofile.collectors.base import Options, Reason, Target
+from ioprofile.collectors.choose import refuse_unsupported
+from ioprofile.collectors.launch import Launch
 from ioprofile.collectors.listing import list_open_files
 from ioprofile.collectors.process import Process, all_processes, status_of, tree_of
 from ioprofile.collectors.ptrace import refusal, refuse_if_traced
@@ -40,7 +42,9 @@ class StraceCollector:
         self._tracers: list[StraceProcess] = []
         self._pieces: deque[bytes] = deque()
 
-    def start(self, target: Process, options: Options) -> None:
+    def start(self, target: Target, options: Options) -> None:
+        refuse_unsupported(self.name, target, options)
+        assert isinstance(target, Process)
         refuse_if_traced(target)
         self._target = target
         tree = tree_of(target)
@@ -177,3 +181,15 @@ class StraceCollector:
         finally:
             while self._tracers:
                 self._tracers.pop().close()
+
+
+def probe() -> list[str]:
+    """Attaches to a child of our own, and returns what this collector cannot do."""
+    collector = StraceCollector()
+    child = Launch(["true"])  # it never leaves the gate
+    try:
+        collector.start(child.process, Options())
+        collector.stop()
+    finally:
+        child.wait()
+    return ["It slows a busy process several times, does not see io_uring or mmap, and has no stacks or --cgroup."]
