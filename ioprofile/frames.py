@@ -25,8 +25,6 @@ SUMS = struct.Struct("<6Q")
 # 8 unused bytes, a KEY, then: start (nanoseconds on the facts' `clock`), nanoseconds, bytes, fd, offset, requested
 EVENT = struct.Struct("<8xQQIIHHhh6q")
 
-DIRECTIONS = (None, "read", "write")
-
 
 def frame(kind: bytes, payload: bytes) -> bytes:
     return HEAD.pack(kind, len(payload), zlib.crc32(payload)) + payload

@@ -5,6 +5,7 @@ from typing import NamedTuple
 # In the order of the table's columns.
 FAMILIES = ("read", "write", "sync", "open", "close", "getdents", "seek", "fcntl", "truncate", "other")
 
+DIRECTIONS = (None, "read", "write")
 NO_ARGUMENT = -1
 
 
@@ -22,6 +23,11 @@ class Call(NamedTuple):
     size: int = NO_ARGUMENT
     offset: int = NO_ARGUMENT
     makes: str = ""  # the name for a descriptor of this call that has no path
+
+    @property
+    def direction(self) -> int:
+        """An index into DIRECTIONS."""
+        return DIRECTIONS.index(self.family) if self.family in DIRECTIONS else 0
 
 
 def _each(names: str, like: Call) -> list[Call]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ioprofile.aggregate import strace_set
 from ioprofile.aggregate.merge import merge
@@ -11,22 +12,43 @@ from ioprofile.aggregate.sources import Source
 from ioprofile.aggregate.strace_log import LogReader
 from ioprofile.aggregate.table import CallsTable, Query
 from ioprofile.errors import InputError
+from ioprofile.frames import MAGIC
+
+if TYPE_CHECKING:
+    from ioprofile.aggregate.framed import FramedReader
 
 
 class StreamReader:
     """Takes the bytes of one capture as they come."""
 
     def __init__(self, query: Query, label: str = "the capture") -> None:
-        self._label = label
-        self._reader = LogReader(query, label)
+        self._query, self._label = query, label
+        self._head = b""
+        self._reader: LogReader | FramedReader | None = None
 
     def feed(self, data: bytes) -> None:
         with _within_memory(self._label):
-            self._reader.feed(data)
+            if self._reader:
+                self._reader.feed(data)
+                return
+            self._head += data
+            if len(self._head) >= len(MAGIC):
+                self._reader = self._reader_for_head()
 
     def finish(self) -> CallsTable:
         with _within_memory(self._label):
-            return merge(self._reader.finish())
+            return merge((self._reader or self._reader_for_head()).finish())
+
+    def _reader_for_head(self) -> "LogReader | FramedReader":
+        reader: LogReader | FramedReader
+        if self._head.startswith(MAGIC):
+            from ioprofile.aggregate import framed
+
+            reader = framed.FramedReader(self._query, self._label)
+        else:
+            reader = LogReader(self._query, self._label)
+        reader.feed(self._head)
+        return reader
 
 
 def read_captures(

@@ -2,15 +2,14 @@
 
 import os
 import struct
-from errno import errorcode
 from typing import Any
 
 from ioprofile.aggregate import kinds
 from ioprofile.aggregate._scanner import Scanner
 from ioprofile.aggregate.buckets import lower_bound
 from ioprofile.aggregate.lsof import Entry
-from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row
-from ioprofile.syscalls import CALLS, Call
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, errno_name
+from ioprofile.syscalls import CALLS, DIRECTIONS, Call
 
 MEMORY_LIMIT = 1 << 30
 NEVER = (1 << 63) - 1
@@ -20,7 +19,6 @@ NEEDS_MORE, FOREIGN_LINE, LATER = range(3)
 _PATH, _FILE, _SPECIAL, _UNKNOWN, _MAPPED, _ERRNO = range(6)
 _KEEP_EVENTS, _KEEP_ALL_FDS, _THREADS_COPY_DESCRIPTORS = 256, 512, 1024
 _EPOCH_CLOCK = 1
-_DIRECTIONS = (None, "read", "write")
 _ROW = struct.Struct("=5i4h4x5Q")
 _EVENT = struct.Struct("=6q6i")
 
@@ -28,9 +26,8 @@ _CALL_NAMES = list(CALLS)
 
 
 def _for_scanner(call: Call) -> tuple[str | int, ...]:
-    direction = _DIRECTIONS.index(call.family) if call.family in _DIRECTIONS else 0
     positions = call.fd, call.path, call.other_fd, call.other_path, call.size, call.offset
-    return call.name, call.action, call.makes, direction, call.family is not None, call.moves_bytes, *positions
+    return call.name, call.action, call.makes, call.direction, call.family is not None, call.moves_bytes, *positions
 
 
 def _known(number: int) -> int | None:
@@ -54,7 +51,7 @@ class _Names:
             return -1
         if hint == _ERRNO:  # libaio gives errors as negative numbers
             number = len(self.errors)
-            self.errors[number] = errorcode.get(int(name[1:]), name) if raw[1:5].isdigit() and len(raw) < 5 else name
+            self.errors[number] = errno_name(int(name[1:])) if raw[1:5].isdigit() and len(raw) < 5 else name
             return number
         if not self._query.all_fds and not (hint in (_PATH, _FILE) and kinds.may_be_storage(name)):
             return -1
@@ -135,7 +132,7 @@ class Scan:
                 _known(pid) if pid else root,
                 _known(tid) if tid else root,
                 _CALL_NAMES[call],
-                _DIRECTIONS[direction],
+                DIRECTIONS[direction],
                 files[name],
                 errors[error],
                 _known(interval),

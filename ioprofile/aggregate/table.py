@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntFlag
+from errno import errorcode
 from typing import NamedTuple
 
 
@@ -27,6 +28,14 @@ class Row(NamedTuple):
 
 
 KEY_COLUMNS = Row._fields.index("count")
+
+
+# What a call returns in the kernel when a signal interrupts it, as strace names it.
+_RESTARTS = {512: "ERESTARTSYS", 513: "ERESTARTNOINTR", 514: "ERESTARTNOHAND", 516: "ERESTART_RESTARTBLOCK"}
+
+
+def errno_name(number: int) -> str | None:
+    return (_RESTARTS.get(number) or errorcode.get(number) or f"E{number}") if number else None
 
 
 class Event(NamedTuple):

@@ -1,0 +1,61 @@
+/* Adds a finished call to its row. */
+#pragma once
+#include "files.h"
+
+#define DEVICE_UNKNOWN (-1ll)
+
+struct cursor {
+    u64 file, next;
+};
+
+MAP(cursors, ARRAY, u32, struct cursor, CACHE_SLOTS, 0);
+
+/* Sixteen buckets to each doubling; ioprofile/aggregate/buckets.py is the inverse. */
+SEPARATE int bucket_of(u64 value) {
+    int shift = 0;
+    for (int step = 32; step; step /= 2)
+        if (value >> step >= 16) value >>= step, shift += step;
+    return 16 * shift + value;
+}
+
+INLINE int jumps(const struct event *event) {
+    u64 direction = event->key.call & 3, file = event->key.file ^ direction << 8;
+    struct cursor *cursor = direction && event->bytes && event->offset >= 0 ? slot_in(&cursors, file) : 0;
+    if (!cursor) return 0;
+    int jumped = cursor->file == file && cursor->next != event->offset;
+    *cursor = (struct cursor){file, event->offset + event->bytes};
+    return jumped;
+}
+
+INLINE void set_result(struct event *event, int moves_bytes, s64 result) {
+    event->key.error = result < 0 && result > -4096 ? -result : 0;
+    event->bytes = moves_bytes && result > 0 ? result : 0;
+}
+
+INLINE void charge(struct event *event, s64 device_bytes) {
+    if (event->key.file == UNWANTED_FILE) return;
+    if (event->nanoseconds >= config.events_from && ring_output(&events, event, sizeof *event, NO_WAKEUP)) ADD(shared.lost, 1);
+    struct key key = event->key;
+    if (!config.threads) key.pid = key.tid = 0;
+    key.latency = config.histograms ? bucket_of(event->nanoseconds) : -1;
+    key.size = config.histograms ? bucket_of(event->bytes) : -1;
+    void *rows = *(volatile u32 *)&shared.drains & 1 ? (void *)&odd_rows : (void *)&even_rows;
+    struct sums *sums = map_lookup(rows, &key);
+    if (!sums) {
+        struct sums zero = {};
+        map_update(rows, &key, &zero, ONLY_IF_NEW);
+        ADD(shared.rows_made, 1);
+        sums = map_lookup(rows, &key);
+        if (!sums) return (void)ADD(shared.lost, 1);
+    }
+    ADD(sums->count, 1);
+    ADD(sums->bytes, event->bytes);
+    ADD(sums->nanoseconds, event->nanoseconds);
+    if (device_bytes > 0) ADD(sums->device_bytes, device_bytes);
+    if (device_bytes < 0) ADD(sums->device_unknown, 1);
+    if (jumps(event)) ADD(sums->jumps, 1);
+}
+
+INLINE struct event event_of(const struct thread *thread, u16 call, u64 file) {
+    return (struct event){{file, thread->stack, thread->pid, thread->tid, call}, .fd = -1, .offset = -1, .requested = -1};
+}

@@ -1,0 +1,47 @@
+/* User stacks. Frames become file and offset at once, while the process and its mappings still exist. */
+#pragma once
+#include "files.h"
+
+#define FRAMES 64
+#define NOT_CODE (~0ull)
+
+struct stack {
+    u64 id, pid;
+    u32 kind, depth;
+    struct { u64 file, offset; } frames[FRAMES];
+    u64 addresses[FRAMES];
+};
+
+MAP(stacks, PER_CPU_ARRAY, u32, struct stack, PROGRAMS, 0);
+
+SEPARATE int locate_frame(u32 program, u64 depth) {
+    struct stack *stack = map_lookup(&stacks, &program);
+    if (!stack || depth >= FRAMES) return 0;
+    struct mapped found = {.address = stack->addresses[depth] - 1}; /* within the call, not after it */
+    long error = find_mapping(&found);
+    if (error == -2 || (!error && !found.is_code)) return 0; /* code without frame pointers leads anywhere */
+    stack->frames[depth].file = name_file(found.file, program);
+    stack->frames[depth].offset = found.file ? found.offset : found.address;
+    return 1;
+}
+
+SEPARATE u64 name_stack(u32 program, u64 depth, u32 pid) {
+    struct stack *stack = map_lookup(&stacks, &program);
+    if (!stack) return 0;
+    u64 id = mix(pid, current_task()->self_exec_id);
+    for (int i = 0; i < FRAMES; i++) id = mix(id, stack->addresses[i]); /* get_stack zeroes the rest */
+    id |= 1;
+    u64 *last = slot_in(&announced, id);
+    if (last && *last == id) return id;
+    u32 known = 0;
+    while (known < FRAMES && known < depth && locate_frame(program, known)) known++;
+    stack->id = id, stack->pid = pid, stack->kind = STACK, stack->depth = known;
+    return announce(id, 0, stack, sizeof *stack - sizeof stack->addresses, 0) ? id : 0;
+}
+
+INLINE u64 take_stack(void *context, struct thread *thread, u32 program) {
+    if (!config.stacks) return 0;
+    struct stack *stack = map_lookup(&stacks, &program);
+    long bytes = stack ? get_stack(context, stack->addresses, sizeof stack->addresses, USER_STACK) : 0;
+    return bytes > 0 ? name_stack(program, bytes >> 3, thread->pid) : 0;
+}

@@ -1,0 +1,141 @@
+"""The system's libbpf, through ctypes. All that it makes hangs on descriptors, so it ends when we do."""
+
+import ctypes
+import errno
+import mmap
+import os
+from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from functools import cache
+
+from ioprofile.errors import CaptureError
+
+_PERF_EVENT_PROGRAM = 7
+_SIGNATURES = {
+    "libbpf_set_print": (c_void_p, c_void_p),
+    "libbpf_probe_bpf_helper": (c_int, c_int, c_int, c_void_p),
+    "bpf_object__open_file": (c_void_p, c_char_p, c_void_p),
+    "bpf_object__load": (c_int, c_void_p),
+    "bpf_object__close": (None, c_void_p),
+    "bpf_object__find_map_by_name": (c_void_p, c_void_p, c_char_p),
+    "bpf_object__find_program_by_name": (c_void_p, c_void_p, c_char_p),
+    "bpf_program__set_autoload": (c_int, c_void_p, c_bool),
+    "bpf_program__attach": (c_void_p, c_void_p),
+    "bpf_program__attach_perf_event": (c_void_p, c_void_p, c_int),
+    "bpf_link__destroy": (c_int, c_void_p),
+    "bpf_map__fd": (c_int, c_void_p),
+    "bpf_map__value_size": (c_uint32, c_void_p),
+    "bpf_map__set_max_entries": (c_int, c_void_p, c_uint32),
+    "bpf_map__set_initial_value": (c_int, c_void_p, c_char_p, c_size_t),
+    "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
+    "bpf_map_lookup_and_delete_batch": (c_int, c_int, *[c_void_p] * 4, POINTER(c_uint32), c_void_p),
+}
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL("libbpf.so.1", use_errno=True)
+    except OSError:
+        raise CaptureError("libbpf 1 is not installed: run `apt-get install libbpf1` or `dnf install libbpf`") from None
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    if not os.environ.get("IOPROFILE_DEBUG"):
+        library.libbpf_set_print(None)
+    return library
+
+
+def require_library() -> None:
+    _library()
+
+
+def has_helper(number: int) -> bool:
+    return bool(_library().libbpf_probe_bpf_helper(_PERF_EVENT_PROGRAM, number, None) == 1)
+
+
+def _succeed(status: int) -> int:
+    if status < 0:
+        raise OSError(-status, os.strerror(-status))
+    return status
+
+
+def _exist(pointer: int | None) -> int:
+    return pointer or _succeed(-(ctypes.get_errno() or errno.EINVAL))
+
+
+class BpfObject:
+    """An object file: set it up, `load` it, attach its programs. Failures are OSError."""
+
+    def __init__(self, path: str) -> None:
+        self._library = _library()
+        self._object: int | None = _exist(self._library.bpf_object__open_file(os.fsencode(path), None))
+        self._links: list[int] = []
+        self._mappings: list[mmap.mmap] = []
+
+    def _map(self, name: str) -> int:
+        return _exist(self._library.bpf_object__find_map_by_name(self._object, name.encode()))
+
+    def _program(self, name: str) -> int:
+        return _exist(self._library.bpf_object__find_program_by_name(self._object, name.encode()))
+
+    def leave_out(self, program: str) -> None:
+        _succeed(self._library.bpf_program__set_autoload(self._program(program), False))
+
+    def resize(self, name: str, entries: int) -> None:
+        _succeed(self._library.bpf_map__set_max_entries(self._map(name), entries))
+
+    def set_constants(self, data: bytes) -> None:
+        _succeed(self._library.bpf_map__set_initial_value(self._map(".rodata"), data, len(data)))
+
+    def load(self) -> None:
+        _succeed(self._library.bpf_object__load(self._object))
+
+    def attach(self, program: str) -> None:
+        self._links.append(_exist(self._library.bpf_program__attach(self._program(program))))
+
+    def attach_to_perf_event(self, program: str, fd: int) -> None:
+        """Takes over the descriptor."""
+        try:
+            self._links.append(_exist(self._library.bpf_program__attach_perf_event(self._program(program), fd)))
+        except OSError:
+            os.close(fd)
+            raise
+
+    def fd(self, name: str) -> int:
+        return _succeed(self._library.bpf_map__fd(self._map(name)))
+
+    def value_size(self, name: str) -> int:
+        return int(self._library.bpf_map__value_size(self._map(name)))
+
+    def update(self, name: str, key: bytes, value: bytes, flags: int = 0) -> None:
+        _succeed(self._library.bpf_map_update_elem(self.fd(name), key, value, flags))
+
+    def memory(self, name: str, size: int, offset: int = 0, writable: bool = True) -> mmap.mmap:
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+        self._mappings.append(mmap.mmap(self.fd(name), size, prot=protection, offset=offset))
+        return self._mappings[-1]
+
+    def take_batches(self, name: str, key_size: int, batch: int = 8192) -> list[tuple[bytes, bytes]]:
+        """Empties a hash map, as pairs of packed keys and packed values."""
+        value_size = self.value_size(name)
+        keys, values = (ctypes.create_string_buffer(size * batch) for size in (key_size, value_size))
+        position, batches, status = c_uint64(), [], 0
+        while status != -errno.ENOENT:
+            count = c_uint32(batch)
+            status = self._library.bpf_map_lookup_and_delete_batch(
+                self.fd(name), byref(position), byref(position), keys, values, byref(count), None
+            )
+            if status != -errno.ENOENT:
+                _succeed(status)
+            if count.value:
+                sizes = (keys, key_size * count.value), (values, value_size * count.value)
+                batches.append((ctypes.string_at(*sizes[0]), ctypes.string_at(*sizes[1])))
+        return batches
+
+    def close(self) -> None:
+        while self._links:
+            self._library.bpf_link__destroy(self._links.pop())
+        while self._mappings:
+            self._mappings.pop().close()
+        self._library.bpf_object__close(self._object)
+        self._object = None
