@@ -1,13 +1,14 @@
 """The BCC collector on a real kernel."""
 
 import functools
+import json
 import os
 import signal
 import sys
 
 import pytest
 from live_support import attached, finish, go, python_target, started, the_one_error, total, wait_until
-from support import ioprofile, report, require, require_program
+from support import ioprofile, require, require_program
 
 from ioprofile.collectors import bcc
 from ioprofile.collectors.bcc_process import explain
@@ -41,6 +42,12 @@ def profile(folder, before, after, *args):
         go(target)
         assert target.wait() == 0
         return finish(profiler)
+
+
+def run(folder, *command):
+    done = ioprofile("run", *BCC, "--format", "json", "-o", "-", "--", *command, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def writes(found, folder):
@@ -99,13 +106,33 @@ except OSError: pass
 @pytest.mark.parametrize(("engine", "unseen"), [("io_uring", "io_uring"), ("libaio", "libaio"), ("mmap", "mmap")])
 def test_it_says_what_it_does_not_see(tmp_path, engine, unseen, _works):
     fio = require_program("fio"), "--name=job", "--size=64k", f"--ioengine={engine}", "--output=/dev/null"
-    assert unseen in report("run", *BCC, "--", *fio, cwd=tmp_path)["coverage"]["unseen"]
+    assert unseen in run(tmp_path, *fio)["coverage"]["unseen"]
 
 
 def test_run_counts_from_the_first_call(tmp_path, _works):
     code = f"import os\n{HELPERS}\nwrite(create('file'), 100003)"
-    found = report("run", *BCC, "--", sys.executable, "-S", "-c", code, cwd=tmp_path)
+    found = run(tmp_path, sys.executable, "-S", "-c", code)
     assert writes(found, tmp_path) == {"file": 100003}
+
+
+def test_lost_changes_are_reported_and_never_give_a_wrong_name(tmp_path, _works):
+    after = "for i in range(60000): fd = create(f'{os.getcwd()}/{i % 3}'); os.write(fd, bytes(1 + i % 3)); os.close(fd)"
+    with python_target(tmp_path, HELPERS, after) as target, attached("-p", target.pid, *BCC) as profiler:
+        child = tree_of(Process.at(profiler.pid))[1]
+        os.kill(child.pid, signal.SIGSTOP)
+        go(target)
+        target.wait()
+        os.kill(child.pid, signal.SIGCONT)
+        found = finish(profiler)
+    assert found["coverage"]["events_lost"]
+    for number in range(3):
+        count, moved = (total(found, measure, "write", tmp_path / str(number)) for measure in ("count", "bytes"))
+        assert 0 < count * (1 + number) == moved
+
+
+def test_descendants_that_outlive_the_target_are_reported(tmp_path, _works):
+    found = profile(tmp_path, "", "os.fork() or time.sleep(100)")
+    assert "outlived" in " ".join(found["coverage"]["notes"])
 
 
 def test_the_child_dies_with_us_and_its_own_death_is_reported(_works):

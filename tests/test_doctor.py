@@ -37,7 +37,7 @@ def test_without_privileges_the_remedy_is_named():
 
 
 def test_auto_says_why_it_fell_back():
-    done = without_bpf("run", "--format", "json", "--", "true")
+    done = without_bpf("run", "--format", "json", "-o", "-", "--", "true")
     assert json.loads(done.stdout)["coverage"]["collector"] == "strace"
     assert all(words in done.stderr for words in ("using the strace collector", "not ebpf (", "not bcc (", "slower"))
 

@@ -1,5 +1,6 @@
 """The BCC collector, for kernels without BTF: counts, bytes and times by file, as a framed capture."""
 
+import itertools
 import os
 import platform
 import stat
@@ -17,11 +18,12 @@ from ioprofile.collectors.bcc_program import ACTIONS, COUNTERS, SEED, SLOT, SUM,
 from ioprofile.collectors.choose import refuse_unsupported
 from ioprofile.collectors.process import Process, numbered_entries, proc_text, status_of, tree_of
 from ioprofile.errors import CaptureError
-from ioprofile.syscalls import CALLS
+from ioprofile.syscalls import CALLS, DIRECTIONS
 
 _INDEX = struct.Struct("<I")
 _MOST_ROUNDS = 8
-_READ, _WRITE = map(frames.DIRECTIONS.index, ("read", "write"))
+_MOST_FILES = 100_000  # then names are announced afresh: the reader forgets old ones too
+_READ, _WRITE = map(DIRECTIONS.index, ("read", "write"))
 _UNSEEN = {"io_uring_setup": "io_uring", "io_uring_enter": "io_uring", "io_submit": "libaio"}
 
 
@@ -43,7 +45,7 @@ class BccCollector:
         self._rows: defaultdict[tuple[int, ...], list[int]] = defaultdict(lambda: [0, 0, 0])
         self._unseen: set[str] = set()
         self._counters = dict.fromkeys(COUNTERS, 0)
-        self._unnamed_opens = 0
+        self._numbers = itertools.count(1)
         self._failure = ""
 
     def start(self, target: Target, options: Options) -> None:
@@ -84,6 +86,7 @@ class BccCollector:
         try:
             accounted = self._accounting.change()
             self._drain(with_sums=True)
+            has_survivors = not (self._failure or self._target.is_running()) and self._child.ask("count", "tasks")
         finally:
             self._child.close()
             self._child = None
@@ -95,8 +98,8 @@ class BccCollector:
             self._add_facts(note="BCC could not keep up with the changes to descriptors, so some calls have no file.")
         if self._counters["foreign"]:
             self._add_facts(note=f"{self._counters['foreign']} calls of 32-bit programs are missing: use strace.")
-        if self._unnamed_opens:
-            self._add_facts(note=f"{self._unnamed_opens} opened files have no name; --all-fds shows their calls.")
+        if has_survivors:
+            self._add_facts(note="Some of the target's descendants outlived it; their later calls are missing.")
         self._add_facts(ended=time.time(), reason=reason, accounted=accounted)
         return self._unsent
 
@@ -161,7 +164,6 @@ class BccCollector:
         for change in ordered[: len(ordered) - len(self._waiting)]:
             name = self._names.apply(change, self._rules.get(change.call, ("",))[0])
             if ACTIONS[change.action] in ("open", "io_by_path") and change.began >= self._clock:
-                self._unnamed_opens += not name and change.result >= 0
                 totals = [1, 0, change.time - change.began]
                 self._count(name, change.pid, change.tid, change.call, 0, max(-change.result, 0), totals)
 
@@ -185,9 +187,9 @@ class BccCollector:
                 self._unseen.add(kind)
             return
         file, is_storage = self._file(name, pid)
-        if not (is_storage or self._all_fds or call.name in ("sync", "msync")):
+        if file and not (is_storage or self._all_fds):
             return
-        direction = role or (frames.DIRECTIONS.index(call.family) if call.family in frames.DIRECTIONS else 0)
+        direction = role or call.direction
         row = self._rows[file, 0, pid, tid, 4 * self._calls.index(call.name) + direction, error, -1, -1]
         row[0] += totals[0]
         row[1] += totals[1] if call.moves_bytes else 0
@@ -195,7 +197,7 @@ class BccCollector:
 
     def _file(self, name: str, pid: int) -> tuple[int, bool]:
         if name not in self._files:
-            self._files[name] = file, is_storage = len(self._files), _is_storage(name, pid)
+            self._files[name] = file, is_storage = next(self._numbers), _is_storage(name, pid)
             self._new_files.append((file, name, is_storage))
         return self._files[name]
 
@@ -208,6 +210,8 @@ class BccCollector:
             self._unsent += frames.frame(frames.ROWS, frames.INTERVAL.pack(self._second()) + keys + sums)
         self._new_files.clear()
         self._rows.clear()
+        if len(self._files) > _MOST_FILES:
+            self._files = {"": (0, False)}
 
 
 def _depth(pid: int) -> int:

@@ -48,6 +48,9 @@ class Maps:
             elif key in table:
                 del table[key]
 
+    def count(self, name: str) -> int:
+        return len(self._program[name])
+
     def drain(self, with_sums: bool) -> "tuple[int, list[bytes], list[bytes], list[int]]":
         """A time up to which the changes are complete, the changes, the sums and the counters."""
         counters, table, sums = self._program["counters"], self._program["sums"], []

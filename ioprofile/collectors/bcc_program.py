@@ -13,7 +13,7 @@ ACTIONS = (
     "none", "sum", "copy", "mmap", "open", "io_by_path", "close", "dup", "fcntl", "ioctl", "close_range", "chdir",
     "unshare", "mark", "fork", "exec", "exit",
 )  # fmt: skip
-COUNTERS = ("side", "counting", "lost", "foreign")
+COUNTERS = ("side", "counting", "lost", "foreign", "unstamped")
 
 RULE = struct.Struct("<4i")  # action, then the positions of fd, other_fd and path
 SEED = struct.Struct("<2Q")  # descriptor table, working directory
@@ -47,7 +47,7 @@ def rules(machine: str) -> dict[int, tuple[str, bytes]]:
 SOURCE = r"""
 enum action { NONE, SUM, COPY, MMAP, OPEN, BY_PATH, CLOSE, DUP, FCNTL, IOCTL, CLOSE_RANGE, CHDIR, UNSHARE, MARK,
               FORK, EXEC, EXIT };
-enum counter { SIDE, COUNTING, LOST, FOREIGN };
+enum counter { SIDE, COUNTING, LOST, FOREIGN, UNSTAMPED };
 enum { SHARES_CWD = 0x200, SHARES_TABLE = 0x400, NEW_MOUNTS_OR_USERS = 0x10020000, OPENAT2 = 437 };
 
 #ifdef ON_X86_64
@@ -68,7 +68,7 @@ struct change { u64 time, began, table, cwd, stamp, new_id; s64 fd, result, arg0
                 u32 action, call, pid, tid; char path[4096]; };
 
 BPF_ARRAY(rules, struct rule, 512);
-BPF_ARRAY(counters, u64, 4);
+BPF_ARRAY(counters, u64, 5);
 BPF_HASH(seeds, u32, struct seed, 32768);
 BPF_HASH(tasks, u64, struct task, 32768);
 BPF_HASH(stamps, struct slot, u64, 131072);  // fd -1 stamps the whole table
@@ -104,6 +104,7 @@ static inline struct task *followed(void) {
 }
 
 static inline u64 stamp_of(u64 table, s64 fd) {
+    if (counter(UNSTAMPED)) return 1;  // any stamp may be stale now; this one has no name
     struct slot one = {table, fd}, all = {table, -1};
     u64 *own = stamps.lookup(&one), *common = stamps.lookup(&all);
     u64 first = own ? *own : 0, second = common ? *common : 0;
@@ -112,7 +113,7 @@ static inline u64 stamp_of(u64 table, s64 fd) {
 
 static inline void restamp(u64 table, s64 fd, u64 now) {
     struct slot slot = {table, fd};
-    if (stamps.update(&slot, &now)) bump(LOST);
+    if (stamps.update(&slot, &now)) bump(LOST), bump(UNSTAMPED);
 }
 
 static inline void report(void *ctx, struct task *task, u32 action, u64 now, s64 result, u64 new_id) {
@@ -189,6 +190,13 @@ RAW_TRACEPOINT_PROBE(sys_exit) {
     task->action = NONE;
     u64 now = bpf_ktime_get_ns(), new_id = 0;
     s64 result = ctx->args[1];
+    // Some programs close every number up to their limit. That must not fill the maps.
+    if (action == CLOSE && result == -9 && task->fd >= 1024) {  // EBADF
+        struct slot slot = {task->table, task->fd};
+        if (task->stamp == stamp_of(task->table, -1) && stamp_of(task->table, task->fd) == task->began)
+            stamps.delete(&slot);
+        task->fd = -1;
+    }
     if ((action <= MMAP || action == CLOSE || action == FCNTL) && counter(COUNTING)) add(task, result, now);
     if (action <= MMAP || action == CLOSE || (result < 0 && action > BY_PATH)) return 0;
     u32 command = task->arg1;
