@@ -47,7 +47,7 @@ void learn_cwd(Scanner *s, Task *task, Name *name) {
 }
 
 Name *name_of_path(Scanner *s, Task *task, Text arguments, int fd_position, int path_position) {
-    Text descriptor = argument(arguments, fd_position), path, annotation;
+    Text descriptor = fd_position < 0 ? EMPTY : argument(arguments, fd_position), path, annotation;
     Name *folder;
     if (is_digit(first_of(descriptor))) {
         folder = name_of_descriptor(s, task, descriptor);
@@ -56,7 +56,7 @@ Name *name_of_path(Scanner *s, Task *task, Text arguments, int fd_position, int 
             learn_cwd(s, task, name_of_annotation(s, annotation));
         folder = task->cwd->file ? task->cwd->file->name : NULL;
     }
-    if (!string_in(argument(arguments, path_position), &path)) return NULL;
+    if (!string_in(path_position ? argument(arguments, path_position) : arguments, &path)) return NULL;
     if (!memchr(path.at, '\\', length_of(path))) return name_resolve(&s->names, folder, path);
     unescape(&s->heap, path, &s->unescaped);
     return name_resolve(&s->names, folder, text_of(&s->unescaped));

@@ -11,13 +11,18 @@ static int16_t bucket_of(int64_t value) {
     return 16 * shift + (value >> shift);
 }
 
-static uint32_t *index_slot(const Fold *fold, const Key *key) {
-    uint64_t words[sizeof(Key) / 8], hash = 0;
-    memcpy(words, key, sizeof words);
-    for (size_t i = 0; i < sizeof(Key) / 8; i++) hash = mix(hash, words[i]);
+static inline bool same_key(const Key *a, const Key *b) {
+    return a->name == b->name && a->call == b->call && a->error == b->error && a->tid == b->tid && a->latency == b->latency &&
+           a->pid == b->pid && a->size == b->size && a->interval == b->interval && a->direction == b->direction;
+}
+
+static inline uint32_t *index_slot(const Fold *fold, const Key *key) {
+    /* Field by field: wider loads would wait for the narrow stores that have just made the key. */
+    uint64_t hash = mix((uint64_t)key->name << 32 ^ (uint64_t)key->error << 16 ^ key->call << 2 ^ key->direction, 0);
+    hash = mix(hash, (uint64_t)key->tid << 32 ^ (uint64_t)key->interval << 20 ^ (uint64_t)key->latency << 10 ^ key->size);
     for (;; hash++) {
         uint32_t *slot = &fold->index[hash & (fold->capacity - 1)];
-        if (!*slot || !memcmp(&((Row *)fold->rows.data)[*slot - 1].key, key, sizeof(Key))) return slot;
+        if (!*slot || same_key(&((Row *)fold->rows.data)[*slot - 1].key, key)) return slot;
     }
 }
 

@@ -85,27 +85,25 @@ static PyObject *feed(Object *self, PyObject *args) {
     return Py_BuildValue("niL", (Py_ssize_t)(input.rest.at - data), stop, (long long)input.until);
 }
 
-static Task *declared_process(Scanner *s, int pid) {
-    Task *task = task_find(s, pid);
-    if (task) return task;
-    if (s->origin.pid) return task_of_new_process(s, pid);
-    s->origin.pid = pid;
-    s->has_snapshot = true;
-    return task_clone(s, &s->origin, pid, SHARE_FILES | SHARE_FS);
-}
-
 static PyObject *declare_descriptor(Object *self, PyObject *args) {
     int pid, fd, hint;
     const char *data;
     Py_ssize_t length;
     if (!PyArg_ParseTuple(args, "iiy#i", &pid, &fd, &data, &length, &hint)) return NULL;
     ENTER(self, NULL)
-    Text path = text_from(data, length);
-    Name *name = first_of(path) == '/' ? name_resolve(&s->names, NULL, path) : name_label(&s->names, path, HINT_SPECIAL);
-    if (name && name->is_path) name->hint = hint;
-    if (fd < 0) task_chdir(s, declared_process(s, pid), name);
-    else descriptor_set(s, declared_process(s, pid), fd, file_open(&s->names, name), false);
+    declare_open(s, pid, fd, text_from(data, length), hint);
     Py_RETURN_NONE;
+}
+
+static PyObject *declare_rows(Object *self, PyObject *args) {
+    const char *data;
+    Py_ssize_t length, position;
+    if (!PyArg_ParseTuple(args, "y#n", &data, &length, &position)) return NULL;
+    if (position < 0 || position > length) return PyErr_Format(PyExc_ValueError, "position out of range");
+    ENTER(self, NULL)
+    Text listing = {data + position, data + length};
+    declare_plain_rows(s, &listing);
+    return PyLong_FromSsize_t(listing.at - data);
 }
 
 static PyObject *declare_thread(Object *self, PyObject *args) {
@@ -177,7 +175,7 @@ static PyMethodDef methods[] = {
     METHOD(take_rows, METH_NOARGS),       METHOD(take_events, METH_NOARGS),
     METHOD(finish, METH_NOARGS),          METHOD(counters, METH_NOARGS),
     METHOD(times_seen, METH_VARARGS),     METHOD(start_folder, METH_NOARGS),
-    {0},
+    METHOD(declare_rows, METH_VARARGS),   {0},
 };
 
 PyMODINIT_FUNC PyInit__scanner(void) {

@@ -22,6 +22,7 @@ static Text component_of(const Name *name) { return (Text){name->component, name
 
 void names_init(Names *names, Heap *heap) {
     names->heap = heap;
+    names->recent = heap_take(heap, RECENT_PATHS * sizeof(Recent));
     names->root = name_new(names, NULL, TEXT("/"));
     names->start = name_new(names, NULL, TEXT("."));
     names->labels = name_new(names, NULL, EMPTY);
@@ -45,13 +46,11 @@ Name *name_label(Names *names, Text label, Hint hint) {
     return name;
 }
 
-Name *name_resolve(Names *names, Name *name, Text path) {
-    if (first_of(path) == '/') name = names->root;
-    if (!name || !name->is_path) return NULL;
+static Name *walk(Names *names, Name *name, Text path) {
     while (length_of(path)) {
-        const char *slash = memchr(path.at, '/', length_of(path));
-        Text component = {path.at, slash ? slash : path.end};
-        path.at = slash ? slash + 1 : path.end;
+        Text component = {path.at, path.at};
+        while (component.end < path.end && *component.end != '/') component.end++;
+        path.at = component.end + (component.end < path.end);
         bool up = equals(component, TEXT(".."));
         if (!length_of(component) || equals(component, TEXT(".")) || (up && name == names->root)) continue;
         if (up && name->parent && !equals(component_of(name), component)) name = name->parent;
@@ -59,6 +58,23 @@ Name *name_resolve(Names *names, Name *name, Text path) {
         else name = name_child(names, name, component);
     }
     return name;
+}
+
+/* Programs open the same paths again and again, so the walk's result is kept under a hash of the whole text. */
+Name *name_resolve(Names *names, Name *folder, Text path) {
+    if (first_of(path) == '/') folder = names->root;
+    if (!folder || !folder->is_path) return NULL;
+    if (length_of(path) < 8 || length_of(path) > sizeof names->recent->path) return walk(names, folder, path);
+    uint64_t hash = 0, word;
+    for (const char *at = path.at; at + 8 < path.end; at += 8) memcpy(&word, at, 8), hash = mix(hash, word);
+    memcpy(&word, path.end - 8, 8);
+    Recent *recent = &names->recent[mix(mix(hash, word), (uintptr_t)folder) % RECENT_PATHS];
+    if (recent->folder != folder || !equals((Text){recent->path, recent->path + recent->length}, path)) {
+        recent->name = walk(names, folder, path);
+        recent->folder = folder;
+        memcpy(recent->path, path.at, recent->length = length_of(path));
+    }
+    return recent->name;
 }
 
 Text name_spelled(Names *names, const Name *name) {

@@ -28,8 +28,17 @@ typedef struct File {
     struct File *next_gone, **link; /* its place in name->gone */
 } File;
 
+#define RECENT_PATHS 8192
+
+typedef struct {
+    Name *folder, *name;
+    uint8_t length;
+    char path[111];
+} Recent;
+
 typedef struct {
     Heap *heap;
+    Recent *recent;
     Map by_hash;
     Name *root, *start, *labels, *errors; /* start: the first working directory, until the log names it */
     Buffer scratch;

@@ -163,6 +163,11 @@ void aio_end_submit(Scanner *, Task *, Text arguments, const Ending *);
 void aio_complete(Scanner *, Task *, Text arguments, const Ending *);
 void aio_flush(Scanner *);
 
+/* listing.c */
+Task *declared_process(Scanner *, int pid);
+void declare_open(Scanner *, int pid, int fd, Text path, Hint);
+void declare_plain_rows(Scanner *, Text *listing);
+
 /* owners.c */
 void owner_announced(Scanner *, int64_t pid);
 Task *owner_of_line(Scanner *, int64_t pid, Text ahead, bool last); /* NULL: it needs to see more */

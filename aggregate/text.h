@@ -29,7 +29,7 @@ static inline bool ends_with(Text text, Text end) {
 static inline bool equals(Text a, Text b) { return length_of(a) == length_of(b) && starts_with(a, b); }
 /* On a short line, memmem spends longer on its tables than on the search. */
 static inline const char *find(Text text, Text part) {
-    for (; (text.at = memchr(text.at, *part.at, length_of(text))); text.at++)
+    for (; length_of(text) >= length_of(part) && (text.at = memchr(text.at, *part.at, length_of(text))); text.at++)
         if (starts_with(text, part)) return text.at;
     return NULL;
 }

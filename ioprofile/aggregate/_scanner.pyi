@@ -16,6 +16,8 @@ class Scanner:
         """Scan whole lines. Returns where it stopped, why, and the time of the line that was later than `until`."""
     def declare_descriptor(self, pid: int, fd: int, name: bytes, hint: int, /) -> None:
         """What was open before the log began; `fd` -1 is the working directory."""
+    def declare_rows(self, listing: bytes, position: int, /) -> int:
+        """Take lsof's rows for regular files with plain names. Returns where the first other line begins."""
     def declare_thread(self, pid: int, tid: int, /) -> None: ...
     def declare_mapping(self, pid: int, start: int, end: int, name: bytes, /) -> None: ...
     def take_rows(self) -> bytes:

@@ -9,7 +9,6 @@ _ROW = re.compile(
     rb"\S+ +(\d{1,7}) +(?:\d+ +\S+ +)?\S+ +"
     rb"(?:(\d{1,9})[-rwu]?[a-zA-Z]?|(cwd|rtd|txt|mem|DEL|NOFD|err|\*\d+\S*)) +(\S+)(.*)"
 )
-_PLAIN_FILE = re.compile(rb"[^ \n\[]+ +(\d{1,7}) +[^ \n]+ +(\d{1,9})[rwu]W? +REG +[\d, ]+ (/[^\n\r\\)]*)\r?\n")
 _REMARKS = re.compile(rb"(?: \((?:deleted|[^ ()]+:/[^()]*|(?:stat|readlink): [^()]*|path (?:dev|inode)=[^()]*)\))+$")
 _ESCAPE = re.compile(rb"\\(x[0-9a-f]{2}|[bfnrt\\])")
 _LETTERS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"\\": b"\\"}
@@ -26,15 +25,6 @@ class Entry(NamedTuple):
 
 def is_header(line: bytes) -> bool:
     return line.startswith(b"COMMAND ") and b" FD " in line and b"NAME" in line
-
-
-def plain_files(text: bytes, position: int) -> tuple[list[tuple[bytes, ...]], int]:
-    """The PID, descriptor and name in a run of ordinary rows, and where it ends. A server has thousands of them."""
-    rows = []
-    while match := _PLAIN_FILE.match(text, position):
-        rows.append(match.groups())
-        position = match.end()
-    return rows, position
 
 
 def parse_row(line: bytes) -> Entry | None:

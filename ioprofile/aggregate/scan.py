@@ -93,17 +93,15 @@ class Scan:
         return self._scanner.counters()["strace_lines"] > 0
 
     def declare_open(self, entry: Entry) -> None:
-        self._has_snapshot = True
         if entry.fd is not None:
             self._scanner.declare_descriptor(entry.pid, entry.fd, entry.name, _FILE if entry.is_storage else _SPECIAL)
             self._has_ring = self._has_ring or entry.name == b"anon_inode:[io_uring]"
         elif entry.is_mapped:
             self._names.identify(entry.name, _MAPPED)
 
-    def declare_files(self, files: list[tuple[bytes, ...]]) -> None:
-        declare = self._scanner.declare_descriptor
-        for pid, fd, name in files:
-            declare(int(pid), int(fd), name, _FILE)
+    def declare_rows(self, listing: bytes, position: int) -> int:
+        self._has_snapshot = True
+        return self._scanner.declare_rows(listing, position)
 
     def declare_process(self, process: dict[str, Any]) -> None:
         for thread in process["threads"]:

@@ -37,8 +37,7 @@ class LogReader:
         data, position = self._unread + data, 0
         while True:
             if self._in_listing:
-                files, position = lsof.plain_files(data, position)
-                self._scan.declare_files(files)
+                position = self._scan.declare_rows(data, position)
             else:
                 position, stop, _ = self._scan.feed(data, position, last)
                 if stop != FOREIGN_LINE:

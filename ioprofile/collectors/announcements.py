@@ -17,8 +17,8 @@ _REMEMBERED_NAMES = 1 << 15  # fewer than a reader remembers, so that what it fo
 
 
 class Announcements:
-    def __init__(self) -> None:
-        self._symbols = Symbols()
+    def __init__(self, pids: list[int]) -> None:
+        self._symbols = Symbols(pids)
         self._sent: dict[int, str] = {}
 
     def frames_for(self, records: list[bytes]) -> bytes:

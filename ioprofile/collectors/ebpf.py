@@ -55,7 +55,7 @@ class EbpfCollector:
             program.close()
             raise
         self._program = program
-        self._announcements = Announcements()
+        self._announcements = Announcements([process.pid for process in members] if options.stacks else [])
         self._accounting = Accounting(target) if isinstance(target, Process) else None
         self._drained_at, self._reported = 0.0, Counters(0, 0, 0, 0, 0, 0)
         facts = {
