@@ -112,6 +112,17 @@ SEC("tp_btf/sched_process_fork")
 int on_fork(u64 *context) {
     struct task_struct *parent = (void *)context[0];
     int is_followed = task_storage(&threads, parent, 0, 0) || task_storage(&threads, parent->group_leader, 0, 0);
-    if (is_followed && !task_storage(&threads, (void *)context[1], 0, CREATE)) ADD(shared.lost, 1);
+    if (!is_followed) return 0;
+    struct thread *child = task_storage(&threads, (void *)context[1], 0, CREATE);
+    if (!child) return ADD(shared.lost, 1), 0;
+    child->is_offspring = 1;
+    ADD(shared.living_offspring, 1);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_end(u64 *context) {
+    struct thread *thread = task_storage(&threads, current_task(), 0, 0);
+    if (thread && thread->is_offspring) ADD(shared.living_offspring, -1);
     return 0;
 }

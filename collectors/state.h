@@ -26,7 +26,7 @@ struct shared {
     u32 drains;  /* Python adds one each time; its lowest bit picks the map of rows */
     u32 stopped;
     u64 renames;
-    u64 rows_made, lost, calls_of_32_bits, io_uring_calls, aio_unreaped, padding;
+    u64 rows_made, lost, calls_of_32_bits, io_uring_calls, aio_unreaped, living_offspring;
     u64 in_flight[64][8]; /* spread over cache lines; only their sum means anything */
 } shared = {};
 
@@ -49,6 +49,7 @@ struct event {
 
 struct thread {
     u32 pid, tid, kernel_tid;
+    u32 is_offspring;
     enum { NEW, BETWEEN_CALLS, IN_CALL, IN_UNWANTED_CALL } state;
     u64 arguments[8]; /* the last stands for no argument */
     u64 start, file, other_file, stack, offset, device_bytes;

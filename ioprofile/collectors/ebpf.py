@@ -57,7 +57,7 @@ class EbpfCollector:
         self._program = program
         self._announcements = Announcements([process.pid for process in members] if options.stacks else [])
         self._accounting = Accounting(target) if isinstance(target, Process) else None
-        self._drained_at, self._reported = 0.0, Counters(0, 0, 0, 0, 0, 0)
+        self._drained_at, self._reported = 0.0, Counters._make(0 for _ in Counters._fields)
         facts = {
             "version": frames.VERSION,
             "collector": self.name,
@@ -144,7 +144,7 @@ class EbpfCollector:
             "Some of the target's descendants outlived it; their later calls are missing.": (
                 isinstance(self._target, Process)
                 and not self._target.is_running()
-                and any(process.is_running() for process in self._followed)
+                and (counters.living_offspring or any(process.is_running() for process in self._followed))
             ),
         }
         return [note for note, applies in notes.items() if applies]

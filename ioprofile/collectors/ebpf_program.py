@@ -38,7 +38,7 @@ _ACTIONS = {"io": 1, "seek": 1, "close": 1, "fcntl": 1, "request": 1, "io_by_pat
             "msync": 5, "rename": 6, "aio_submit": 7, "aio_events": 8, "notice": 9}  # fmt: skip
 _CALL = struct.Struct("<HBB5b7x")
 _SETTINGS = struct.Struct("<Q3I6B6x")
-_SHARED = struct.Struct("<16x5Q8x" + "q56x" * 64)
+_SHARED = struct.Struct("<16x6Q" + "q56x" * 64)
 
 # An opcode's call, and whether its length is in bytes rather than in vectors.
 _IO_URING = {1: ("read", False), 2: ("write", False), 3: ("fsync", False), 4: ("read", True), 5: ("write", True),
@@ -54,6 +54,7 @@ class Counters(NamedTuple):
     calls_of_32_bits: int
     io_uring_calls: int
     aio_unreaped: int
+    living_offspring: int
     in_flight: int
 
 
@@ -108,7 +109,13 @@ class Program:
             bpf.leave_out(program)
         bpf.set_constants(settings)
         bpf.load()
-        for program in ("on_fork", "on_exit", "on_enter", *(each for name in hooks for each in OPTIONAL_HOOKS[name])):
+        for program in (
+            "on_end",
+            "on_fork",
+            "on_exit",
+            "on_enter",
+            *(each for name in hooks for each in OPTIONAL_HOOKS[name]),
+        ):
             if program in _FAULT_EVENTS:
                 for cpu in _online_cpus():
                     bpf.attach_to_perf_event(program, _open_software_event(_FAULT_EVENTS[program], cpu))
@@ -137,7 +144,7 @@ class Program:
 
     def counters(self) -> Counters:
         values = _SHARED.unpack_from(self._shared)
-        return Counters._make((*values[:5], max(0, sum(values[5:]))))
+        return Counters._make((*values[:6], max(0, sum(values[6:]))))
 
     def take_rows(self) -> list[tuple[bytes, bytes]]:
         """Turns the kernel to the other map, and empties this one."""
