@@ -1,5 +1,6 @@
 """What many tests need: the command, the shared data, and skips that CI turns into failures."""
 
+import ctypes.util
 import json
 import os
 import shutil
@@ -23,6 +24,14 @@ def require_program(name):
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     require(path, f"{name} is not installed")
     return path
+
+
+def require_ebpf():
+    """No privilege or package makes up for a kernel without BTF, so that skips even where tests are forced."""
+    if not os.path.exists("/sys/kernel/btf/vmlinux"):
+        pytest.skip("this kernel has no BTF")
+    require(os.geteuid() == 0, "eBPF needs root")
+    require(ctypes.util.find_library("bpf"), "libbpf is not installed")
 
 
 def shared_data(name):
