@@ -47,7 +47,8 @@ class EbpfCollector:
     def start(self, target: Target, options: Options) -> None:
         self._target = target
         self._followed: set[Process] = set()
-        program = Program(options, by_cgroup=isinstance(target, Cgroup) and target.is_version_2)
+        self._by_cgroup = isinstance(target, Cgroup) and target.is_version_2
+        program = Program(options, self._by_cgroup)
         started, self._clock = time.time(), time.monotonic_ns()
         try:
             members = self._follow(program)
@@ -77,7 +78,7 @@ class EbpfCollector:
     def _follow(self, program: Program) -> list[Process]:
         target = self._target
         try:
-            if isinstance(target, Cgroup) and target.is_version_2:
+            if isinstance(target, Cgroup) and self._by_cgroup:
                 program.follow_cgroup(target.path)
                 return target.members()
             # A child born before its parent was marked is found by the next look.
@@ -111,7 +112,7 @@ class EbpfCollector:
         is_filling = program.counters().rows_made - self._reported.rows_made > program.row_capacity // 4
         if self._elapsed() < self._next_drain() and not is_filling:
             return self._from_rings(program)
-        if isinstance(self._target, Cgroup) and not self._target.is_version_2:
+        if isinstance(self._target, Cgroup) and not self._by_cgroup:
             self._follow(program)  # the kernel can test membership only in version 2
         return self._drain(program)
 
@@ -136,6 +137,8 @@ class EbpfCollector:
 
     def _closing_notes(self, counters: Counters) -> list[str]:
         notes = {
+            "This is a version 1 cgroup, so a process that joined it was found up to a second late, "
+            "and one that left was still followed.": isinstance(self._target, Cgroup) and not self._by_cgroup,
             "The target made 32-bit calls, which this collector cannot read: use --collector strace.": (
                 counters.calls_of_32_bits
             ),
