@@ -20,8 +20,16 @@ Calls that failed.
 .PP
 What the capture could not see is said on standard error, and stands as \fBcoverage\fR in JSON.
 [overhead]
+The ebpf and bcc collectors never stop the target. They add a roughly fixed time to each of its calls, which matters
+to a loop of cached reads and little to a process that waits for a device. \fB\-\-events\fR and \fB\-g stack\fR
+add more.
+.PP
+Their probes run at every system call on the machine, so while they are attached every other process pays too: a
+fraction of a microsecond for each call. strace costs other processes only the CPU time that it takes.
+.PP
 strace stops the target twice for each system call, so a process that makes many fast calls slows down severely, and
-the times of fast calls are overstated. Counts and sizes stay exact. Keep captures of a production server short.
+the times of fast calls are overstated. Counts and sizes stay exact. Keep its captures of a production server short.
+.PP
 The measured figures are in docs/performance.md of the source.
 [examples]
 Bytes moved for each file by a process and its children, over ten seconds:
