@@ -32,6 +32,7 @@ static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const now)(void) = (void *)5;
+static u32 (*const current_cpu)(void) = (void *)8;
 static long (*const under_cgroup)(void *map, u32 index) = (void *)37;
 static long (*const get_stack)(void *context, void *into, u32 size, u64 flags) = (void *)67;
 static long (*const read_user)(void *into, u32 size, const void *from) = (void *)112;

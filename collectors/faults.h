@@ -28,7 +28,7 @@ INLINE int end_fault(void *context, u32 program) {
     event.key.stack = take_stack(context, thread, program);
     event.start = thread->fault_start, event.nanoseconds = end - thread->fault_start, event.bytes = bytes;
     if (found.file) event.offset = found.offset & -(u64)config.page_size;
-    charge(&event, bytes);
+    charge(&event, bytes, SHARED_ROW);
     /* A call whose buffer is a mapping does not count the fault again. */
     if (thread->state == IN_CALL) thread->start += event.nanoseconds, thread->device_bytes += bytes;
     return 0;

@@ -111,29 +111,33 @@ SEPARATE u64 name_path(u64 mnt, u64 leaf, u64 tried, u64 salt, u32 program) {
     return announce(out->id, shared.drains, out, sizeof *out - sizeof out->text + length, NO_WAKEUP) ? out->id : NO_FILE;
 }
 
-/* The path is walked again after a rename by the target, which may have moved a folder above; and after each drain. */
-SEPARATE u64 name_file(u64 address, u32 program) {
-    struct file *file = (void *)address;
+/* A path is walked again after each drain; after a rename by the target, which may have moved a folder above it;
+ * and whenever it is opened, since the kernel may have given an old dentry's address to it. */
+INLINE u64 name_of(struct file *file, int is_new, u32 program) {
     if (!file) return NO_FILE;
-    struct vfsmount *mnt = READ(file->f_path.mnt);
-    struct dentry *dentry = READ(file->f_path.dentry);
-    struct inode *inode = READ(file->f_inode);
-    u64 place = mix(mix(mix(0, (u64)mnt), (u64)dentry), READ(dentry->d_name.hash_len));
-    place = mix(place, READ(inode->i_ino) ^ (u64)READ(inode->i_generation) << 32);
+    struct { u64 mnt; struct dentry *dentry; } path; /* struct path has always been these two */
+    read_kernel(&path, sizeof path, &file->f_path);
+    u64 place = mix(mix(path.mnt, (u64)path.dentry), READ(path.dentry->d_name.hash_len));
+    if (config.all_fds) { /* sockets and pipes have no name, and are never opened */
+        struct inode *inode = READ(file->f_inode);
+        place = mix(place, READ(inode->i_ino));
+    }
     u64 check = mix(place, shared.renames << 32 | shared.drains);
     struct cached *cached = slot_in(&ids, place);
     if (!cached) return NO_FILE;
     u64 id = *(volatile u64 *)&cached->id;
-    if ((id ^ cached->check) == check) return id;
-    id = name_path((u64)mnt, (u64)dentry, 0, 0, program);
-    if (id != NO_FILE) cached->id = id, cached->check = id ^ check;
+    if ((id ^ cached->check) == check && !is_new) return id;
+    id = name_path(path.mnt, (u64)path.dentry, 0, 0, program);
+    cached->id = id, cached->check = id == NO_FILE ? ~check : id ^ check;
     return id;
 }
+
+SEPARATE u64 name_file(u64 file, u32 program) { return name_of((void *)file, 0, program); }
 
 INLINE struct file *file_at(struct task_struct *task, u32 fd) {
     struct fdtable *table = task->files->fdt;
     if (fd >= table->max_fds) return 0;
-    struct file **files = READ(table->fd);
+    struct file **files = table->fd;
     return READ(files[fd]);
 }
 

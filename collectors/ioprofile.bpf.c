@@ -15,16 +15,16 @@ INLINE const volatile struct call *watched_call(u64 number) {
 
 INLINE void begin_io(struct task_struct *task, struct thread *thread, const volatile struct call *call) {
     struct file *file = file_at(task, ARGUMENT(thread, call->fd));
-    thread->file = name_file((u64)file, ENTRY);
+    thread->file = name_of(file, 0, ENTRY);
     if (!(call->code & 3) || !IS_STORAGE(thread->file)) return;
     thread->offset = ARGUMENT(thread, call->offset);
     /* An append goes to the end of the file, wherever the position is. */
     if (thread->offset == -1 && !((call->code & WRITING) && READ(file->f_flags) & O_APPEND)) thread->offset = READ(file->f_pos);
 }
 
-SEPARATE u64 name_mapped(u64 address) {
+SEPARATE u64 name_mapped(u64 address, u32 program) {
     struct mapped found = {.address = address};
-    return find_mapping(&found) ? NO_FILE : found.file ? name_file(found.file, ENTRY) : UNWANTED_FILE;
+    return find_mapping(&found) ? NO_FILE : found.file ? name_file(found.file, program) : UNWANTED_FILE;
 }
 
 SEC("tp_btf/sys_enter")
@@ -35,20 +35,20 @@ int on_enter(u64 *context) {
     struct thread *thread = followed(task);
     if (!thread) return 0;
     if (in_32_bit_call(task)) return ADD(shared.calls_of_32_bits, 1), 0;
-    if (thread->state == IN_CALL) ADD(shared.lost, 1), count_in_flight(thread->tid, -1); /* its exit was missed */
+    if (thread->state == IN_CALL) ADD(shared.lost, 1), IN_FLIGHT.begun--; /* its exit was missed */
     syscall_arguments((void *)context[0], thread->arguments);
     thread->state = IN_UNWANTED_CALL;
     thread->file = NO_FILE, thread->offset = -1;
     u8 action = call->action;
     if (action == IO || action == COPY) begin_io(task, thread, call);
     if (action == COPY) thread->other_file = name_file((u64)file_at(task, ARGUMENT(thread, call->other_fd)), ENTRY);
-    else if (action == MSYNC) thread->file = name_mapped(thread->arguments[0]);
+    else if (action == MSYNC) thread->file = name_mapped(thread->arguments[0], ENTRY);
     if (action == RENAME || action == AIO_EVENTS || (action != COPY && thread->file == UNWANTED_FILE)) return 0;
     thread->stack = take_stack(context, thread, ENTRY);
     if (action == AIO_SUBMIT) return begin_aio_batch(thread->arguments[2], thread->arguments[1]), 0;
     if (action == NOTICE) return shared.io_uring_calls = 1, 0;
     thread->state = IN_CALL;
-    count_in_flight(thread->tid, 1);
+    IN_FLIGHT.begun++;
     thread->device_bytes = device_bytes_read(task);
     thread->start = now();
     return 0;
@@ -64,7 +64,7 @@ INLINE void charge_destination(struct event *source, struct thread *thread, cons
     else if (IS_STORAGE(source->key.file)) destination.nanoseconds = 0;
     source->nanoseconds -= destination.nanoseconds;
     source->key.call |= READING;
-    charge(&destination, DEVICE_UNKNOWN);
+    charge(&destination, DEVICE_UNKNOWN, OWN_ROW);
 }
 
 SEC("tp_btf/sys_exit")
@@ -91,9 +91,15 @@ int on_exit(u64 *context) {
     if (state != IN_CALL) return 0;
 
     u64 end = now();
-    count_in_flight(thread->tid, -1);
+    IN_FLIGHT.ended--;
+    u64 device_bytes = device_bytes_read(task) - thread->device_bytes;
+    if (action == PREFETCH) { /* MAP_POPULATE and MADV_WILLNEED read without a fault */
+        if (!device_bytes || result < 0) return 0;
+        thread->file = name_mapped(call->offset < 0 ? result : ARGUMENT(thread, call->offset), EXIT);
+        result = device_bytes;
+    }
     s32 fd = ARGUMENT(thread, call->fd);
-    if (action == OPEN && result >= 0) thread->file = name_file((u64)file_at(task, fd = result), EXIT);
+    if (action == OPEN && result >= 0) thread->file = name_of(file_at(task, fd = result), 1, EXIT);
     else if (action == OPEN || action == IO_BY_PATH) {
         if (call->path >= 0) thread->file = name_tried(task, call->fd >= 0, fd, ARGUMENT(thread, call->path), EXIT);
         fd = -1;
@@ -104,7 +110,7 @@ int on_exit(u64 *context) {
     set_result(&event, call->moves_bytes, result);
     if (action == COPY) charge_destination(&event, thread, call);
     int measured = (event.key.call & 3) == READING && HAS(task->ioac.read_bytes);
-    charge(&event, measured ? device_bytes_read(task) - thread->device_bytes : DEVICE_UNKNOWN);
+    charge(&event, measured ? device_bytes : DEVICE_UNKNOWN, OWN_ROW);
     return 0;
 }
 

@@ -20,11 +20,11 @@ MAP(requests, HASH, struct request_key, struct request, 1, 0);
 INLINE void begin_request(struct request_key *key, struct request *request) {
     request->event.start = now();
     if (map_update(&requests, key, request, 0)) ADD(shared.lost, 1);
-    else count_in_flight(request->event.key.tid, 1);
+    else ADD(IN_FLIGHT.requests, 1);
 }
 
-INLINE void drop_request(struct request_key *key, struct request *request) {
-    count_in_flight(request->event.key.tid, -1);
+INLINE void drop_request(struct request_key *key) {
+    ADD(IN_FLIGHT.requests, -1);
     map_delete(&requests, key);
 }
 
@@ -34,8 +34,8 @@ INLINE void end_request(struct request_key *key, struct request *request, s64 re
     event.nanoseconds = end - event.start;
     set_result(&event, request->moves_bytes, result);
     s64 device_bytes = request->is_direct && (event.key.call & 3) == READING ? event.bytes : DEVICE_UNKNOWN;
-    drop_request(key, request);
-    charge(&event, device_bytes);
+    drop_request(key);
+    charge(&event, device_bytes, SHARED_ROW);
 }
 
 /* The kernel reuses its requests, for other rings too, and does not report every completion. */
@@ -50,7 +50,7 @@ int on_io_uring_submit(u64 *context) {
     struct io_kiocb *req = (void *)context[0];
     struct request_key key = {0, (u64)req};
     struct request *stale = map_lookup(&requests, &key);
-    if (stale) ADD(shared.lost, 1), drop_request(&key, stale); /* IOSQE_CQE_SKIP_SUCCESS, or a full completion queue */
+    if (stale) ADD(shared.lost, 1), drop_request(&key); /* IOSQE_CQE_SKIP_SUCCESS, or a full completion queue */
     u64 opcode = READ(req->opcode);
     OPAQUE(opcode);
     if (opcode >= OPCODES) return 0;
@@ -143,7 +143,7 @@ SEPARATE int refuse_aio(u64 address_of_pointer, s64 error) {
     struct request_key key = aio_key(address_of_pointer);
     struct request *request = map_lookup(&requests, &key);
     if (request && error < 0) end_request(&key, request, error, now());
-    else if (request) drop_request(&key, request);
+    else if (request) drop_request(&key);
     return 0;
 }
 

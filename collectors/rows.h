@@ -32,11 +32,15 @@ INLINE void set_result(struct event *event, int moves_bytes, s64 result) {
     event->bytes = moves_bytes && result > 0 ? result : 0;
 }
 
-INLINE void charge(struct event *event, s64 device_bytes) {
+/* Only on_exit writes its own rows, and their key names a thread or a CPU: so it is spared the cost of atomics. */
+enum writers { OWN_ROW, SHARED_ROW };
+#define ADD_AS(writers, place, amount) (writers == OWN_ROW ? (void)((place) += (amount)) : (void)ADD(place, amount))
+
+INLINE void charge(struct event *event, s64 device_bytes, enum writers writers) {
     if (event->key.file == UNWANTED_FILE) return;
     if (event->nanoseconds >= config.events_from && ring_output(&events, event, sizeof *event, NO_WAKEUP)) ADD(shared.lost, 1);
     struct key key = event->key;
-    if (!config.threads) key.pid = key.tid = 0;
+    if (!config.threads || !key.pid) key.pid = 0, key.tid = 2 * current_cpu() + writers;
     key.latency = config.histograms ? bucket_of(event->nanoseconds) : -1;
     key.size = config.histograms ? bucket_of(event->bytes) : -1;
     void *rows = *(volatile u32 *)&shared.drains & 1 ? (void *)&odd_rows : (void *)&even_rows;
@@ -48,12 +52,12 @@ INLINE void charge(struct event *event, s64 device_bytes) {
         sums = map_lookup(rows, &key);
         if (!sums) return (void)ADD(shared.lost, 1);
     }
-    ADD(sums->count, 1);
-    ADD(sums->bytes, event->bytes);
-    ADD(sums->nanoseconds, event->nanoseconds);
-    if (device_bytes > 0) ADD(sums->device_bytes, device_bytes);
-    if (device_bytes < 0) ADD(sums->device_unknown, 1);
-    if (jumps(event)) ADD(sums->jumps, 1);
+    ADD_AS(writers, sums->count, 1);
+    ADD_AS(writers, sums->bytes, event->bytes);
+    ADD_AS(writers, sums->nanoseconds, event->nanoseconds);
+    if (device_bytes > 0) ADD_AS(writers, sums->device_bytes, device_bytes);
+    if (device_bytes < 0) ADD_AS(writers, sums->device_unknown, 1);
+    if (jumps(event)) ADD_AS(writers, sums->jumps, 1);
 }
 
 INLINE struct event event_of(const struct thread *thread, u16 call, u64 file) {

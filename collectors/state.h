@@ -2,7 +2,7 @@
 #pragma once
 #include "kernel.h"
 
-enum action { UNWATCHED, IO, IO_BY_PATH, OPEN, COPY, MSYNC, RENAME, AIO_SUBMIT, AIO_EVENTS, NOTICE };
+enum action { UNWATCHED, IO, IO_BY_PATH, OPEN, COPY, MSYNC, RENAME, AIO_SUBMIT, AIO_EVENTS, NOTICE, PREFETCH };
 enum direction { READING = 1, WRITING = 2 };
 
 /* A line of ioprofile/syscalls.py. `code` is 4 * the call's index + its direction; a position of -1 is no argument. */
@@ -14,6 +14,7 @@ struct call {
 
 #define SYSCALLS 512
 #define OPCODES 64
+#define CPUS 1024
 
 const volatile struct config {
     u64 events_from; /* nanoseconds; all ones for no events */
@@ -27,7 +28,7 @@ struct shared {
     u32 stopped;
     u64 renames;
     u64 rows_made, lost, calls_of_32_bits, io_uring_calls, aio_unreaped, living_offspring;
-    u64 in_flight[64][8]; /* spread over cache lines; only their sum means anything */
+    struct { s64 begun, ended, requests, padding[5]; } in_flight[CPUS]; /* only their sum means anything */
 } shared = {};
 
 /* These three are KEY, SUMS and EVENT in ioprofile/frames.py. */
@@ -97,4 +98,5 @@ INLINE struct thread *followed(struct task_struct *task) {
     return thread->pid == config.own_pid ? 0 : thread;
 }
 
-INLINE void count_in_flight(u32 tid, s64 change) { ADD(shared.in_flight[tid & 63][0], change); }
+/* `begun` is on_enter's alone and `ended` on_exit's, so they need no lock. */
+#define IN_FLIGHT (shared.in_flight[current_cpu() % CPUS])

@@ -18,6 +18,7 @@ EVENTS = b"E"  # EVENTs
 
 INTERVAL = struct.Struct("<d")  # in seconds from the start
 # file, stack, process, thread, call, errno, latency bucket, size bucket.
+# A thread beside process 0 only keeps rows apart.
 # `call` is 4 * its index in the first facts' `calls` + its direction. Unknown: 0 for the first four, -1 for buckets.
 KEY = struct.Struct("<QQIIHHhh")
 # count, bytes, nanoseconds, device bytes, calls whose device bytes are not known, jumps

@@ -141,7 +141,7 @@ class _Capture:
                 continue
             key = (
                 pid if threads else 0,
-                tid if threads else 0,
+                tid if threads and pid else 0,
                 call,
                 name,
                 error,

@@ -31,14 +31,15 @@ _ANNOUNCEMENT_BYTES = 8 << 20
 _EVENT_BYTES = 16 << 20
 _FIND_VMA = 180
 _MEMBARRIER, _PERF_EVENT_OPEN = (324, 298) if _MACHINE == "x86_64" else (283, 241)
+_MMAP, _MADVISE = (9, 28) if _MACHINE == "x86_64" else (222, 233)
 _FAULT_EVENTS = {"on_minor_fault": 5, "on_major_fault": 6}  # PERF_COUNT_SW_PAGE_FAULTS_*
 
 # These mirror collectors/state.h.
 _ACTIONS = {"io": 1, "seek": 1, "close": 1, "fcntl": 1, "request": 1, "io_by_path": 2, "open": 3, "copy": 4,
-            "msync": 5, "rename": 6, "aio_submit": 7, "aio_events": 8, "notice": 9}  # fmt: skip
+            "msync": 5, "rename": 6, "aio_submit": 7, "aio_events": 8, "notice": 9, "prefetch": 10}  # fmt: skip
 _CALL = struct.Struct("<HBB5b7x")
 _SETTINGS = struct.Struct("<Q3I6B6x")
-_SHARED = struct.Struct("<16x6Q" + "q56x" * 64)
+_SHARED = struct.Struct("<16x6Q" + "3q40x" * 1024)
 
 # An opcode's call, and whether its length is in bytes rather than in vectors.
 _IO_URING = {1: ("read", False), 2: ("write", False), 3: ("fsync", False), 4: ("read", True), 5: ("write", True),
@@ -171,6 +172,8 @@ def _settings(options: Options, by_cgroup: bool, can_find_vma: bool) -> bytes:
     events_from = (1 << 64) - 1 if options.events_from is None else min(round(options.events_from * 1e9), 1 << 62)
     flags = by_cgroup, options.all_fds, options.threads, options.histograms, options.stacks, can_find_vma
     syscalls = {n: call for n, call in calls_by_number(_MACHINE).items() if options.all_fds or call.makes != "socket"}
+    prefetch = CALLS["mmap_read"]._replace(action="prefetch")
+    syscalls |= {_MMAP: prefetch, _MADVISE: prefetch._replace(offset=0)}  # `offset` is where the address is
     return (
         _SETTINGS.pack(events_from, os.getpid(), os.stat("/proc/self/ns/pid").st_ino, mmap.PAGESIZE, *flags)
         + _call_table({0: CALLS["mmap_read"]}, 1)

@@ -102,7 +102,7 @@ def tree_of(*roots: Process) -> list[Process]:
         if process.pid != os.getpid():
             children[process.parent].append(process)
     seen = set(roots).intersection(everyone)
-    tree = [root for root in roots if root in seen]
+    tree = [root for root in dict.fromkeys(roots) if root in seen]
     for process in tree:
         tree += [child for child in children[process.pid] if child not in seen]
         seen.update(children[process.pid])
