@@ -5,7 +5,8 @@
 #include "scanner.h"
 
 /* Sixteen buckets to each doubling; ioprofile/aggregate/buckets.py is the inverse. */
-static int16_t bucket_of(int64_t value) {
+static int16_t bucket_of(int64_t value, bool coarse) {
+    if (coarse && value > 0) value = INT64_C(1) << (63 - __builtin_clzll(value));
     if (value < 32) return value;
     int shift = 59 - __builtin_clzll(value);
     return 16 * shift + (value >> shift);
@@ -79,7 +80,35 @@ Charge charge_of(const Task *task, const Call *call, const Ending *ending) {
     };
 }
 
+static int32_t interval_of(int64_t start, bool coarse) {
+    int32_t second = start / NANOSECONDS & INT32_MAX;
+    int spare_bits = coarse && second >= 512 ? 23 - __builtin_clz(second) : 0;
+    return second >> spare_bits << spare_bits;
+}
+
+static void add_to(Scanner *s, Fold *fold, const Charge *charge, bool jumped) {
+    Key key = {charge->name, charge->error, UNKNOWN, UNKNOWN, UNKNOWN, charge->call, charge->direction, UNKNOWN, UNKNOWN, {0}};
+    bool coarse = fold->detail & COARSE;
+    if (fold->detail & ANY_FILE) key.name = UNKNOWN;
+    if (fold->detail & KEEP_THREADS) key.pid = charge->pid, key.tid = charge->tid;
+    if (fold->detail & KEEP_INTERVALS && charge->start != UNKNOWN) key.interval = interval_of(charge->start, coarse);
+    if (fold->detail & KEEP_LATENCIES) key.latency = bucket_of(charge->duration, coarse);
+    if (fold->detail & KEEP_SIZES) key.size = bucket_of(charge->bytes, coarse);
+
+    Row *row = row_for(&s->heap, fold, &key);
+    row->count++;
+    row->bytes += charge->bytes;
+    if (charge->duration == UNKNOWN) row->untimed++;
+    else row->nanoseconds += charge->duration;
+    row->jumps += jumped;
+}
+
 void fold_charge(Scanner *s, Charge charge, const Call *call, Name *name, Text error) {
+    if (charge.start != UNKNOWN) {
+        charge.start = charge.start > s->count.first_time ? charge.start - s->count.first_time : 0;
+        if (charge.start < s->since || charge.start >= s->until) return;
+    }
+    if (!call->is_row) return;
     if (!name) name = call->makes;
     if (!name) s->count.without_file += !equals(error, TEXT("EBADF"));
     if (!(name && name->is_path) && !(s->options & KEEP_ALL_FDS)) return;
@@ -88,19 +117,8 @@ void fold_charge(Scanner *s, Charge charge, const Call *call, Name *name, Text e
     if (charge.name == UNKNOWN) return;
     charge.call = call->index;
     charge.error = length_of(error) ? id_of(s, name_child(&s->names, s->names.errors, error), HINT_ERRNO) : UNKNOWN;
-    if (charge.start != UNKNOWN) charge.start = charge.start > s->count.first_time ? charge.start - s->count.first_time : 0;
 
-    Key key = {charge.name, charge.error, UNKNOWN, UNKNOWN, UNKNOWN, charge.call, charge.direction, UNKNOWN, UNKNOWN, {0}};
-    if (s->options & KEEP_THREADS) key.pid = charge.pid, key.tid = charge.tid;
-    if (s->options & KEEP_INTERVALS && charge.start != UNKNOWN) key.interval = charge.start / NANOSECONDS & INT32_MAX;
-    if (s->options & KEEP_LATENCIES) key.latency = bucket_of(charge.duration);
-    if (s->options & KEEP_SIZES) key.size = bucket_of(charge.bytes);
-
-    Row *row = row_for(&s->heap, &s->fold, &key);
-    row->count++;
-    row->bytes += charge.bytes;
-    if (charge.duration == UNKNOWN) row->untimed++;
-    else row->nanoseconds += charge.duration;
-    if (s->options & KEEP_JUMPS) row->jumps += jumps(name, &charge);
+    bool jumped = s->options & KEEP_JUMPS && jumps(name, &charge);
+    for (size_t i = 0; i < s->fold_count; i++) add_to(s, &s->folds[i], &charge, jumped);
     if (s->options & KEEP_EVENTS) buffer_add(&s->heap, &s->events, &charge, sizeof charge);
 }

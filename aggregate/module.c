@@ -51,12 +51,15 @@ static bool add_call(Scanner *s, PyObject *item, int index) {
 static int init(Object *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *calls, *callback;
     Py_ssize_t limit;
+    long long since, until;
     if (self->identify) return PyErr_SetString(PyExc_RuntimeError, "already initialised"), -1;
-    if (!PyArg_ParseTuple(args, "O!IOn", &PyList_Type, &calls, &self->scanner.options, &callback, &limit)) return -1;
+    if (!PyArg_ParseTuple(args, "O!IOnLL", &PyList_Type, &calls, &self->scanner.options, &callback, &limit, &since, &until))
+        return -1;
     self->identify = Py_NewRef(callback);
     self->usable = true;
     ENTER(self, -1)
     s->heap.limit = limit;
+    s->since = since, s->until = until;
     s->identify = identify;
     scanner_init(s);
     for (Py_ssize_t i = 0; i < PyList_Size(calls); i++)
@@ -132,12 +135,26 @@ static PyObject *drain(Buffer *buffer) {
     return PyBytes_FromStringAndSize(buffer->data, length);
 }
 
-static PyObject *take_rows(Object *self, PyObject *Py_UNUSED(args)) {
+static PyObject *add_fold(Object *self, PyObject *args) {
+    unsigned detail;
+    if (!PyArg_ParseTuple(args, "I", &detail)) return NULL;
+    Scanner *s = &self->scanner;
+    if (s->fold_count == MOST_FOLDS) return PyErr_Format(PyExc_ValueError, "too many folds");
+    s->folds[s->fold_count++].detail = detail;
+    s->options |= detail;
+    Py_RETURN_NONE;
+}
+
+static PyObject *take_rows(Object *self, PyObject *args) {
+    unsigned number;
+    if (!PyArg_ParseTuple(args, "I", &number)) return NULL;
     ENTER(self, NULL)
-    PyObject *rows = drain(&s->fold.rows);
-    heap_give(&s->heap, s->fold.index);
-    heap_give(&s->heap, s->fold.rows.data);
-    s->fold = (Fold){0};
+    if (number >= s->fold_count) return PyErr_Format(PyExc_IndexError, "no such fold");
+    Fold *fold = &s->folds[number];
+    PyObject *rows = drain(&fold->rows);
+    heap_give(&s->heap, fold->index);
+    heap_give(&s->heap, fold->rows.data);
+    *fold = (Fold){.detail = fold->detail};
     return rows;
 }
 
@@ -172,10 +189,11 @@ static PyObject *start_folder(Object *self, PyObject *Py_UNUSED(args)) {
 static PyMethodDef methods[] = {
     METHOD(feed, METH_VARARGS),           METHOD(declare_descriptor, METH_VARARGS),
     METHOD(declare_thread, METH_VARARGS), METHOD(declare_mapping, METH_VARARGS),
-    METHOD(take_rows, METH_NOARGS),       METHOD(take_events, METH_NOARGS),
+    METHOD(take_rows, METH_VARARGS),      METHOD(take_events, METH_NOARGS),
     METHOD(finish, METH_NOARGS),          METHOD(counters, METH_NOARGS),
     METHOD(times_seen, METH_VARARGS),     METHOD(start_folder, METH_NOARGS),
-    METHOD(declare_rows, METH_VARARGS),   {0},
+    METHOD(declare_rows, METH_VARARGS),   METHOD(add_fold, METH_VARARGS),
+    {0},
 };
 
 PyMODINIT_FUNC PyInit__scanner(void) {

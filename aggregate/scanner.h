@@ -27,6 +27,8 @@ enum {
     KEEP_LATENCIES = 4,
     KEEP_SIZES = 8,
     KEEP_JUMPS = 16,
+    COARSE = 64,
+    ANY_FILE = 128,
     KEEP_EVENTS = 256,
     KEEP_ALL_FDS = 512,
     THREADS_COPY_DESCRIPTORS = 1024, /* for logs whose threads cannot be put in order */
@@ -91,7 +93,10 @@ typedef struct {
     Buffer rows;
     uint32_t *index; /* row number + 1 */
     size_t capacity;
+    unsigned detail;
 } Fold;
+
+#define MOST_FOLDS 8
 
 /* ---- the whole ---- */
 
@@ -106,10 +111,12 @@ typedef struct {
 typedef struct Scanner {
     Heap heap;
     Names names;
-    unsigned options;
+    unsigned options; /* with the detail of every fold */
     int32_t (*identify)(struct Scanner *, Text name, Hint); /* a number for the name; UNKNOWN drops its calls */
     Call *calls[CALL_SLOTS];
-    Fold fold;
+    Fold folds[MOST_FOLDS];
+    size_t fold_count;
+    int64_t since, until; /* nanoseconds from the first timestamp */
     Buffer events, unescaped, interrupted_line;
     Name *start_folder; /* what names.start turned out to be */
 

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
 import pandas as pd
 
-from ioprofile.aggregate.pivot import Totals, View, folded_stack, pivot, require_answer
+from ioprofile.aggregate.pivot import QUANTILES, Totals, View, folded_stack, pivot, require_answer
 from ioprofile.aggregate.reader import read_captures
 from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Query
 from ioprofile.errors import UsageError
@@ -16,6 +17,8 @@ from ioprofile.errors import UsageError
 _TEXT = pd.StringDtype("python")
 _INTEGER = pd.Int64Dtype()
 _REAL = pd.Float64Dtype()
+_LATENCIES = Detail.THREADS | Detail.STACKS | Detail.LATENCIES
+_SIZES = Detail.THREADS | Detail.STACKS | Detail.SIZES
 _COLUMNS: dict[str, Any] = {
     "process": _INTEGER,
     "thread": _INTEGER,
@@ -55,7 +58,10 @@ class Capture:
         """The command's table: a line for each group, largest first; `total`, then a column for each call."""
         view = View(group_by, cell, aggregate)
         require_answer(self._table, view)
-        result = pivot(self._table, view)
+        table = self._table
+        if aggregate in QUANTILES:
+            table = replace(table, rows=table.also[_LATENCIES if cell == "times" else _SIZES])
+        result = pivot(table, view)
         dtype: Any = _INTEGER if cell != "times" and aggregate == "sum" else _REAL
         # The sum of no calls is zero, but they have no average.
         absent = 0 if aggregate == "sum" else None
@@ -67,7 +73,7 @@ class Capture:
         columns |= {call: column([group.by_call.get(call) for group in result.groups]) for call in result.calls}
         keys = ["TOTAL" if group_by == "all" else group.key for group in result.groups]
         return pd.DataFrame(
-            columns, index=pd.Index(keys, dtype=_INTEGER if group_by == "pid" else _TEXT, name=group_by)
+            columns, index=pd.Index(keys, dtype=_INTEGER if group_by in ("pid", "process") else _TEXT, name=group_by)
         )
 
 
@@ -75,5 +81,5 @@ def read_capture(*paths: str | os.PathLike[str], all_fds: bool = False) -> Captu
     """Read captures or strace logs as one. `all_fds` adds sockets, pipes, terminals and unknown descriptors."""
     if not paths:
         raise UsageError("read_capture needs at least one path")
-    query = Query(Detail.THREADS | Detail.STACKS, all_fds)
+    query = Query(Detail.THREADS | Detail.STACKS, all_fds, also=(_LATENCIES, _SIZES))
     return Capture(read_captures([os.fsdecode(path) for path in paths], query))

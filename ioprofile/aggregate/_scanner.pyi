@@ -9,6 +9,8 @@ class Scanner:
         options: int,
         identify: Callable[[bytes, int], int],
         memory_limit: int,
+        since: int,
+        until: int,
         /,
     ) -> None:
         """`identify(name, hint)` numbers each file and errno once; -1 drops a file's calls."""
@@ -20,8 +22,10 @@ class Scanner:
         """Take lsof's rows for regular files with plain names. Returns where the first other line begins."""
     def declare_thread(self, pid: int, tid: int, /) -> None: ...
     def declare_mapping(self, pid: int, start: int, end: int, name: bytes, /) -> None: ...
-    def take_rows(self) -> bytes:
-        """The packed rows since the last call."""
+    def add_fold(self, detail: int, /) -> None:
+        """Fold the calls into one more table."""
+    def take_rows(self, fold: int, /) -> bytes:
+        """A table's packed rows since the last call."""
     def take_events(self) -> bytes: ...
     def finish(self) -> None: ...
     def counters(self) -> dict[str, int]: ...

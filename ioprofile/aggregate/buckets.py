@@ -6,3 +6,15 @@ def lower_bound(bucket: int) -> int | None:
     if bucket < 32:
         return bucket if bucket >= 0 else None
     return (bucket % 16 + 16) << (bucket // 16 - 1)
+
+
+def coarse(bucket: int) -> int:
+    """The bucket that begins this one's doubling."""
+    if bucket >= 16:
+        return bucket // 16 * 16
+    return 1 << bucket.bit_length() - 1 if bucket > 0 else bucket
+
+
+def coarse_interval(second: int) -> int:
+    spare_bits = max(0, second.bit_length() - 9)
+    return second >> spare_bits << spare_bits

@@ -1,17 +1,21 @@
 """Read a framed capture, as the eBPF and BCC collectors write it."""
 
 import json
+import math
 import struct
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import add
 from typing import Any
 
 from ioprofile import frames
 from ioprofile.aggregate import kinds
-from ioprofile.aggregate.buckets import lower_bound
+from ioprofile.aggregate.buckets import coarse, coarse_interval, lower_bound
+from ioprofile.aggregate.facts import checked, with_facts
 from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, errno_name
-from ioprofile.errors import InputError
+from ioprofile.errors import CannotAnswerError, InputError
 from ioprofile.syscalls import DIRECTIONS
 
 _REMEMBERED_NAMES = 1 << 19
@@ -59,8 +63,15 @@ class FramedReader:
             return False
         return True
 
+    def take(self) -> CallsTable:
+        return self._captures[-1].take()
+
     def finish(self) -> list[CallsTable]:
-        tables = [capture.table() for capture in self._captures if capture.facts]
+        tables = []
+        for capture in self._captures:
+            if capture.facts:
+                tables.append(capture.take())
+                tables[-1].coverage.partial = "ended" not in capture.facts
         if not tables:
             raise InputError(f"{self._label} is cut off or damaged within its header: capture or copy it again")
         tables[-1].coverage.partial |= bool(self._unread)
@@ -74,18 +85,18 @@ class _Capture:
         self._query, self._label = query, label
         self.facts: dict[str, Any] = {}
         self._coverage = Coverage("")
-        self._calls: list[str] = []
-        self._names: dict[int, str | None] = {}  # None: not wanted
+        self._calls: list[str | None] = []  # None: not wanted, as in _names
+        self._names: dict[int, str | None] = {}
         self._stacks: dict[int, tuple[str, ...]] = {}
-        self._sums: dict[_Key, list[int]] = {}
-        self._last_interval = -1.0
+        self._folds = list(map(_Fold, query.folds))
+        self._last_second = -1
 
     def read(self, kind: bytes, payload: bytes) -> None:
         if kind == frames.FACTS:
             self._read_facts(json.loads(payload))
         elif kind == frames.NAMES:
             self._read_names(json.loads(payload))
-        elif kind == frames.STACKS and Detail.STACKS in self._query.detail:
+        elif kind == frames.STACKS and any(Detail.STACKS in detail for detail in self._query.folds):
             self._stacks.update((number, tuple(map(str, stack))) for number, stack in json.loads(payload))
         elif kind == frames.ROWS:
             self._read_rows(payload)
@@ -97,7 +108,11 @@ class _Capture:
         if not self.facts:
             if facts["version"] > frames.VERSION:
                 raise InputError(f"{self._label} was written by a newer ioprofile: upgrade to read it")
-            self._calls = list(map(str, facts["calls"]))
+            self._calls = [name if self._query.wants_call(name) else None for name in map(str, facts["calls"])]
+            if self._query.since % 1 or (self._query.until % 1 and self._query.until < math.inf):
+                raise CannotAnswerError(
+                    "this capture has a row for each second: give --since and --until in whole seconds"
+                )
             coverage.collector = str(facts["collector"])
             coverage.has_events = facts["events_from"] is not None
             coverage.has_stacks, coverage.has_histograms = bool(facts["stacks"]), bool(facts["histograms"])
@@ -110,7 +125,7 @@ class _Capture:
         coverage.unseen = list(dict.fromkeys([*coverage.unseen, *map(str, facts.get("unseen", ()))]))
         if "note" in facts:
             coverage.notes.append(str(facts["note"]))
-        self.facts |= facts | {key: float(facts[key]) for key in ("started", "ended") if key in facts}
+        self.facts |= checked(facts)
 
     def _read_names(self, names: list[tuple[int, str, bool]]) -> None:
         if len(self._names) > _REMEMBERED_NAMES:  # a collector announces again whatever is still in use
@@ -118,40 +133,28 @@ class _Capture:
         for number, name, is_storage in names:
             self._names.pop(number, None)
             wanted = (kinds.may_be_storage(name) and is_storage) or self._query.all_fds
-            self._names[number] = name if wanted else None
+            self._names[number] = name if wanted and self._query.wants_file(name) else None
 
     def _read_rows(self, payload: bytes) -> None:
         start = frames.INTERVAL.size
         middle = start + (len(payload) - start) // (frames.KEY.size + frames.SUMS.size) * frames.KEY.size
-        self._last_interval = frames.INTERVAL.unpack_from(payload)[0]
-        detail, unknown = self._query.detail, _UNKNOWN_FILE if self._query.all_fds else None
-        interval = self._last_interval if Detail.INTERVALS in detail else None
-        threads, latencies, sizes, stacks = (
-            each in detail for each in (Detail.THREADS, Detail.LATENCIES, Detail.SIZES, Detail.STACKS)
-        )
-        rows = zip(
-            frames.KEY.iter_unpack(payload[start:middle]), frames.SUMS.iter_unpack(payload[middle:]), strict=True
-        )
-        for (file, stack, pid, tid, call, error, latency, size), sums in rows:
-            if call >> 2 >= len(self._calls) or call & 3 == 3 or max(latency, size) > 1024:
+        second = self._last_second = int(frames.INTERVAL.unpack_from(payload)[0])
+        if not self._query.since <= second < self._query.until:
+            return
+        keys, unknown = frames.KEY.iter_unpack(payload[start:middle]), _UNKNOWN_FILE if self._query.all_fds else None
+        rows = []
+        for key, sums in zip(keys, frames.SUMS.iter_unpack(payload[middle:]), strict=True):
+            file, _, _, _, call, error, latency, size = key
+            if call & 3 == 3 or max(latency, size) > 1024:
                 raise ValueError(call)
+            if self._calls[call >> 2] is None:
+                continue
             if file not in self._names and error != _EBADF:
                 self._coverage.calls_without_file += sums[0]
-            if (name := self._names.get(file, unknown)) is None:
-                continue
-            key = (
-                pid if threads else 0,
-                tid if threads and pid else 0,
-                call,
-                name,
-                error,
-                interval,
-                latency if latencies else -1,
-                size if sizes else -1,
-                stack if stacks else 0,
-            )
-            before = self._sums.get(key)
-            self._sums[key] = [a + b for a, b in zip(before, sums, strict=True)] if before else list(sums)
+            if (name := self._names.get(file, unknown)) is not None and sums[0]:
+                rows.append((name, key, sums))
+        for fold in self._folds:
+            fold.add(second, rows)
 
     def _events(self, payload: bytes) -> list[Event]:
         clock, unknown = self.facts["clock"], _UNKNOWN_FILE if self._query.all_fds else None
@@ -160,7 +163,7 @@ class _Capture:
                 (start - clock) / 1e9,
                 pid or None,
                 tid or None,
-                self._calls[call >> 2],
+                call_name,
                 name,
                 errno_name(error),
                 fd if fd >= 0 else None,
@@ -173,22 +176,59 @@ class _Capture:
                 file, _, pid, tid, call, error, _, _, start, nanoseconds, moved, fd, offset, requested,
             ) in frames.EVENT.iter_unpack(payload)
             if (name := self._names.get(file, unknown)) is not None
+            and (call_name := self._calls[call >> 2])
+            and self._query.since <= max(0, start - clock) / 1e9 < self._query.until
         ]  # fmt: skip
 
-    def table(self) -> CallsTable:
-        has_jumps = Detail.JUMPS in self._query.detail and self.facts.get("jumps", True)
-        rows = [
+    def take(self) -> CallsTable:
+        rows, *others = (fold.take(self._calls, self._stacks, self.facts.get("jumps", True)) for fold in self._folds)
+        coverage = replace(self._coverage, duration_seconds=self._last_second + 1 or None)
+        also = dict(zip(self._query.also, others, strict=True))
+        return with_facts(CallsTable(rows, coverage, self.facts.get("started"), also), self.facts)
+
+
+class _Fold:
+    """Adds up the kernel's rows under the keys that one Detail keeps."""
+
+    def __init__(self, detail: Detail) -> None:
+        self._detail = detail
+        self._sums: dict[_Key, Sequence[int]] = {}
+
+    def add(self, second: int, rows: list[tuple[str, tuple[int, ...], tuple[int, ...]]]) -> None:
+        kept = Detail.THREADS, Detail.INTERVALS, Detail.LATENCIES, Detail.SIZES, Detail.STACKS
+        threads, intervals, latencies, sizes, stacks = (each in self._detail for each in kept)
+        is_coarse, any_file = Detail.COARSE in self._detail, Detail.ANY_FILE in self._detail
+        interval = None if not intervals else coarse_interval(second) if is_coarse else second
+        for name, (_, stack, pid, tid, call, error, latency, size), sums in rows:
+            key = (
+                pid if threads else 0,
+                tid if threads and pid else 0,
+                call,
+                "" if any_file else name,
+                error,
+                interval,
+                -1 if not latencies else coarse(latency) if is_coarse else latency,
+                -1 if not sizes else coarse(size) if is_coarse else size,
+                stack if stacks else 0,
+            )
+            before = self._sums.get(key)
+            self._sums[key] = tuple(map(add, before, sums)) if before else sums
+
+    def take(self, calls: list[str | None], stacks: dict[int, tuple[str, ...]], knows_jumps: bool) -> list[Row]:
+        has_jumps = knows_jumps and Detail.JUMPS in self._detail
+        sums, self._sums = self._sums, {}
+        return [
             Row(
                 pid or None,
                 tid or None,
-                self._calls[call >> 2],
+                calls[call >> 2] or "",
                 DIRECTIONS[call & 3],
                 name,
                 errno_name(error),
                 interval,
                 lower_bound(latency),
                 lower_bound(size),
-                self._stacks.get(stack),
+                stacks.get(stack),
                 count,
                 moved,
                 nanoseconds / 1e9,
@@ -197,9 +237,5 @@ class _Capture:
             )
             for (pid, tid, call, name, error, interval, latency, size, stack), (
                 count, moved, nanoseconds, device_bytes, device_unknown, jumps,
-            ) in self._sums.items()
-            if count
+            ) in sums.items()
         ]  # fmt: skip
-        started, ended = self.facts.get("started"), self.facts.get("ended")
-        duration = ended - started if ended and started else self._last_interval + 1 or None
-        return CallsTable(rows, replace(self._coverage, duration_seconds=duration, partial=not ended), started)

@@ -1,6 +1,6 @@
 """Join the tables of several captures."""
 
-from ioprofile.aggregate.table import CallsTable, Coverage
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Row
 
 
 def merge(tables: list[CallsTable]) -> CallsTable:
@@ -9,12 +9,16 @@ def merge(tables: list[CallsTable]) -> CallsTable:
         return tables[0]
     dates = [table.started for table in tables if table.started is not None]
     started = min(dates) if len(dates) == len(tables) else None
-    rows, spans, end = [], [], 0.0
+    rows: list[Row] = []
+    also: dict[Detail, list[Row]] = {detail: [] for detail in tables[0].also}
+    spans, end = [], 0.0
     for table in tables:
         offset = end if started is None or table.started is None else table.started - started
         end = offset + (table.coverage.duration_seconds or 0)
         spans.append((offset, end))
-        rows += [row if row.interval is None else row._replace(interval=row.interval + offset) for row in table.rows]
+        rows += _later(table.rows, offset)
+        for detail, more in table.also.items():
+            also[detail] += _later(more, offset)
     parts = [table.coverage for table in tables]
     timed = all(table.coverage.duration_seconds is not None or not table.rows for table in tables)
     coverage = Coverage(
@@ -32,7 +36,20 @@ def merge(tables: list[CallsTable]) -> CallsTable:
         unseen=list(dict.fromkeys(name for part in parts for name in part.unseen)),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
     )
-    return CallsTable(rows, coverage, started)
+    mounts = [table.mounts for table in tables if table.mounts]
+    counts = [table.accounted for table in tables if table.accounted]
+    return CallsTable(
+        rows,
+        coverage,
+        started,
+        also,
+        sorted({path for paths in mounts for path in paths}) if len(mounts) == len(tables) else None,
+        {key: sum(count[key] for count in counts) for key in counts[0]} if len(counts) == len(tables) else None,
+    )
+
+
+def _later(rows: list[Row], seconds: float) -> list[Row]:
+    return [row if row.interval is None else row._replace(interval=row.interval + seconds) for row in rows]
 
 
 def _time_covered(spans: list[tuple[float, float]]) -> float:

@@ -10,7 +10,7 @@ from ioprofile.aggregate.merge import merge
 from ioprofile.aggregate.scan import MEMORY_LIMIT
 from ioprofile.aggregate.sources import Source
 from ioprofile.aggregate.strace_log import LogReader
-from ioprofile.aggregate.table import CallsTable, Query
+from ioprofile.aggregate.table import CallsTable, Coverage, Query
 from ioprofile.errors import InputError
 from ioprofile.frames import MAGIC
 
@@ -37,7 +37,12 @@ class StreamReader:
 
     def finish(self) -> CallsTable:
         with _within_memory(self._label):
-            return merge((self._reader or self._reader_for_head()).finish())
+            return merge([_narrowed(each, self._query) for each in (self._reader or self._reader_for_head()).finish()])
+
+    def take(self) -> CallsTable:
+        """For a live view: the rows since the last time, and the coverage so far."""
+        with _within_memory(self._label):
+            return self._reader.take() if self._reader else CallsTable([], Coverage(""))
 
     def _reader_for_head(self) -> "LogReader | FramedReader":
         reader: LogReader | FramedReader
@@ -76,9 +81,17 @@ def read_captures(
             tables.append(_read_one(source, query))
     for stem, members in sets.items():
         with _within_memory(stem):
-            tables.append(strace_set.read_set(members, query))
+            tables.append(_narrowed(strace_set.read_set(members, query), query))
     table = merge(tables)
     table.coverage.partial |= any(source.cut_off for source in sources)
+    return table
+
+
+def _narrowed(table: CallsTable, query: Query) -> CallsTable:
+    """What holds for a whole capture does not hold for a part."""
+    table.coverage.duration_seconds = query.seconds_within(table.coverage.duration_seconds)
+    if query.is_filtered:
+        table.accounted = None
     return table
 
 

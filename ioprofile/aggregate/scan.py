@@ -9,6 +9,7 @@ from ioprofile.aggregate._scanner import Scanner
 from ioprofile.aggregate.buckets import lower_bound
 from ioprofile.aggregate.lsof import Entry
 from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, errno_name
+from ioprofile.errors import CannotAnswerError
 from ioprofile.syscalls import CALLS, DIRECTIONS, Call
 
 MEMORY_LIMIT = 1 << 30
@@ -25,9 +26,10 @@ _EVENT = struct.Struct("=6q6i")
 _CALL_NAMES = list(CALLS)
 
 
-def _for_scanner(call: Call) -> tuple[str | int, ...]:
+def _for_scanner(call: Call, query: Query) -> tuple[str | int, ...]:
     positions = call.fd, call.path, call.other_fd, call.other_path, call.size, call.offset
-    return call.name, call.action, call.makes, call.direction, call.family is not None, call.moves_bytes, *positions
+    is_row = call.family is not None and query.wants_call(call.name)
+    return call.name, call.action, call.makes, call.direction, is_row, call.moves_bytes, *positions
 
 
 def _known(number: int) -> int | None:
@@ -55,6 +57,8 @@ class _Names:
             return number
         if not self._query.all_fds and not (hint in (_PATH, _FILE) and kinds.may_be_storage(name)):
             return -1
+        if not self._query.wants_file(name):
+            return -1
         if hint == _PATH and not name.startswith("/"):
             self.relative.append(len(self.files))
         self.files.append(name)
@@ -71,12 +75,15 @@ class Scan:
         self._has_snapshot = False
         self._has_ring = False
         options = (
-            int(query.detail)
-            | (_KEEP_EVENTS if query.on_events else 0)
+            (_KEEP_EVENTS if query.on_events else 0)
             | (_KEEP_ALL_FDS if query.all_fds else 0)
             | (0 if threads_in_order else _THREADS_COPY_DESCRIPTORS)
         )
-        self._scanner = Scanner(list(map(_for_scanner, CALLS.values())), options, self._names.identify, MEMORY_LIMIT)
+        calls = [_for_scanner(call, query) for call in CALLS.values()]
+        span = (round(min(seconds * 1e9, NEVER // 2)) for seconds in (query.since, query.until))
+        self._scanner = Scanner(calls, options, self._names.identify, MEMORY_LIMIT, *span)
+        for detail in query.folds:
+            self._scanner.add_fold(detail)
 
     def feed(self, data: bytes, position: int, last: bool, pid: int = 0, until: int = NEVER) -> tuple[int, int, int]:
         stop = self._scanner.feed(data, position, last, pid, until)
@@ -114,24 +121,31 @@ class Scan:
     def finish(self) -> CallsTable:
         self._scanner.finish()
         self._send_events()
+        return self.take()
+
+    def take(self) -> CallsTable:
+        """The rows since the last time, and the coverage so far."""
         counters = self._scanner.counters()
+        if self._query.has_range and counters["results"] and not counters["clock"]:
+            raise CannotAnswerError("this log has no clock, so no time range applies: capture with strace -ttt")
         if folder := self._scanner.start_folder().decode(errors="surrogateescape"):
             for number in self._names.relative:
                 self._names.files[number] = os.path.normpath(os.path.join(folder, self._names.files[number]))
             self._names.relative.clear()
         started = counters["first_time"] / 1e9 if counters["clock"] == _EPOCH_CLOCK else None
-        return CallsTable(self._take_rows(counters["root_pid"] or None), self._coverage(counters), started)
+        rows, *others = (self._take_rows(fold, counters["root_pid"] or None) for fold in range(len(self._query.folds)))
+        return CallsTable(rows, self._coverage(counters), started, dict(zip(self._query.also, others, strict=True)))
 
-    def _take_rows(self, root: int | None) -> list[Row]:
+    def _take_rows(self, fold: int, root: int | None) -> list[Row]:
         files, errors = self._names.files, self._names.errors
-        has_jumps = Detail.JUMPS in self._query.detail
+        has_jumps = Detail.JUMPS in self._query.folds[fold]
         return [
             Row(
                 _known(pid) if pid else root,
                 _known(tid) if tid else root,
                 _CALL_NAMES[call],
                 DIRECTIONS[direction],
-                files[name],
+                files[name] if name >= 0 else "",
                 errors[error],
                 _known(interval),
                 lower_bound(latency),
@@ -146,7 +160,7 @@ class Scan:
             for (
                 name, error, pid, tid, interval, call, direction, latency, size,
                 count, moved, nanoseconds, untimed, jumps,
-            ) in _ROW.iter_unpack(self._scanner.take_rows())
+            ) in _ROW.iter_unpack(self._scanner.take_rows(fold))
         ]  # fmt: skip
 
     def _send_events(self) -> None:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from ioprofile.aggregate import lsof
+from ioprofile.aggregate.facts import checked, with_facts
 from ioprofile.aggregate.scan import FOREIGN_LINE, Scan
 from ioprofile.aggregate.table import CallsTable, Query
 from ioprofile.errors import InputError
@@ -50,6 +51,9 @@ class LogReader:
         require_short_line(data, position, self._label)
         self._unread = data[position:]
 
+    def take(self) -> CallsTable:
+        return self._with_facts(self._scan.take())
+
     def finish(self) -> list[CallsTable]:
         self.feed(b"", last=True)
         self._end_section()
@@ -81,12 +85,12 @@ class LogReader:
                 raise InputError(f"{self._label} was written by a newer ioprofile: upgrade to read it")
             for process in facts.get("processes", ()):
                 self._scan.declare_process(process)
-            times = {key: float(facts[key]) for key in ("started", "ended") if key in facts}
+            facts = checked(facts)
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             return False
         if "note" in facts:
             self._notes.append(str(facts["note"]))
-        self._facts |= facts | times
+        self._facts |= facts
         return True
 
     def _begin_section(self) -> None:
@@ -96,16 +100,15 @@ class LogReader:
         self._not_understood = 0
 
     def _end_section(self) -> None:
-        facts = self._facts
-        self._recognised = self._recognised or "version" in facts or self._scan.has_strace_lines
-        table = self._scan.finish()
-        coverage = table.coverage
+        self._recognised = self._recognised or "version" in self._facts or self._scan.has_strace_lines
+        table = self._with_facts(self._scan.finish())
+        table.coverage.partial |= "version" in self._facts and "ended" not in self._facts
+        self._tables.append(table)
+
+    def _with_facts(self, table: CallsTable) -> CallsTable:
+        facts, coverage = self._facts, table.coverage
         coverage.lines_not_understood += self._not_understood
         coverage.notes += self._notes
-        if "version" in facts and "ended" not in facts:
-            coverage.partial = True
-        if "started" in facts and "ended" in facts:
-            coverage.duration_seconds = facts["ended"] - facts["started"]
         if self._query.all_fds and facts.get("sockets") is False:
             coverage.notes.append("This capture left out the send and recv calls: capture with --all-fds to see them.")
-        self._tables.append(table)
+        return with_facts(table, facts)

@@ -1,10 +1,14 @@
 """The calls table: what every capture is read into, and every report is made from."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntFlag
 from errno import errorcode
+from fnmatch import fnmatchcase
 from typing import NamedTuple
+
+from ioprofile.syscalls import family_of
 
 
 class Row(NamedTuple):
@@ -65,6 +69,14 @@ class Detail(IntFlag):
     JUMPS = 16
     STACKS = 32
     ALL = 63
+    COARSE = 64  # one bucket to each doubling, and intervals that widen with time: 256 to each doubling
+    ANY_FILE = 128  # every filename is ""
+
+
+# Views that stay small however long the capture is, for Query.also.
+SIZES_FOLD = Detail.SIZES | Detail.COARSE
+TIMELINE_FOLD = Detail.INTERVALS | Detail.LATENCIES | Detail.COARSE | Detail.ANY_FILE
+STACKS_FOLD = Detail.STACKS | Detail.ANY_FILE
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,36 @@ class Query:
     detail: Detail = Detail.NONE
     all_fds: bool = False  # also sockets, pipes, terminals and unknown descriptors
     on_events: Callable[[list[Event]], None] | None = None  # receives single calls, in batches
+    also: tuple[Detail, ...] = ()  # further tables to fold in the same pass
+    paths: tuple[str, ...] = ()  # globs; one without a slash is for the last component
+    calls: tuple[str, ...] = ()  # names of calls or of families
+    since: float = 0  # seconds from the start of each capture
+    until: float = math.inf
+
+    @property
+    def folds(self) -> tuple[Detail, ...]:
+        return self.detail, *self.also
+
+    @property
+    def has_range(self) -> bool:
+        return self.since > 0 or self.until < math.inf
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.paths or self.calls or self.has_range)
+
+    def wants_file(self, name: str) -> bool:
+        leaf = name.rpartition("/")[2]
+        return not self.paths or any(
+            name == glob or fnmatchcase(name if "/" in glob else leaf, glob) for glob in self.paths
+        )
+
+    def wants_call(self, name: str) -> bool:
+        return not self.calls or name in self.calls or family_of(name) in self.calls
+
+    def seconds_within(self, duration: float | None) -> float | None:
+        """How much of a capture's length lies in the range."""
+        return None if duration is None else max(0.0, min(duration, self.until) - self.since)
 
 
 @dataclass
@@ -102,3 +144,6 @@ class CallsTable:
     rows: list[Row]
     coverage: Coverage
     started: float | None = None  # in seconds since the epoch
+    also: dict[Detail, list[Row]] = field(default_factory=dict)  # the rows for each of Query.also
+    mounts: list[str] | None = None  # the target's mount points
+    accounted: dict[str, int] | None = None  # the change in /proc/PID/io; None also under a filter

@@ -1,14 +1,11 @@
 """`ioprofile [OPTIONS] [FILE...]`: attach to a process, or read saved captures."""
 
 import argparse
-import os
 import sys
 
 from ioprofile import __version__
-from ioprofile.aggregate.reader import read_captures
-from ioprofile.aggregate.table import CallsTable, Query
-from ioprofile.cli import live, table_options
-from ioprofile.cli.console import Parser, note, progress
+from ioprofile.cli import live, selection, table_options
+from ioprofile.cli.console import Parser, note
 from ioprofile.cli.main import COMMANDS
 from ioprofile.errors import UsageError
 
@@ -39,7 +36,7 @@ def main(argv: list[str]) -> int:
     report = table_options.Report(args)
     if args.files:
         _note_unused_flags(args)
-        table = _read(args.files, report.query)
+        table = selection.read(args.files, report.query)
     else:
         table = live.capture(args, report.query, sys.stdout if args.format == "table" else sys.stderr)
     report.show(table, sys.stdout)
@@ -62,9 +59,3 @@ def _note_unused_flags(args: argparse.Namespace) -> None:
     unused = [f"--{name.replace('_', '-')}" for name, default in defaults.items() if getattr(args, name) != default]
     if unused:
         note(f"ignoring {', '.join(unused)}, which only a live capture uses: the report covers all that was saved")
-
-
-def _read(paths: list[str], query: Query) -> CallsTable:
-    sized = all(path != "-" and os.path.isfile(path) for path in paths)
-    with progress("Reading", sum(map(os.path.getsize, paths)) if sized else None) as update:
-        return read_captures(paths, query, progress=update)

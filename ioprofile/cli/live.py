@@ -129,8 +129,8 @@ def options_for(args: argparse.Namespace, query: Query) -> Options:
     is_kept, least = args.save_samples is not None, events_from(args)
     return Options(
         all_fds=query.all_fds,
-        threads=is_kept or least is not None or Detail.THREADS in query.detail,
-        histograms=is_kept or bool(query.detail & (Detail.LATENCIES | Detail.SIZES)),
+        threads=is_kept or least is not None or any(Detail.THREADS in detail for detail in query.folds),
+        histograms=is_kept or any(detail & (Detail.LATENCIES | Detail.SIZES) for detail in query.folds),
         stacks=args.stacks or Detail.STACKS in query.detail,
         events_from=least,
     )

@@ -1,14 +1,13 @@
 """The flags that shape the profile table, and the report that they ask for."""
 
 import argparse
-import re
 from dataclasses import asdict, replace
 from typing import TextIO
 
-from ioprofile.aggregate.pivot import AGGREGATES, CELLS, GROUPS, View, pivot, require_answer, require_detail
+from ioprofile.aggregate.pivot import AGGREGATES, CELLS, GROUPS, QUANTILES, View, pivot, require_answer, require_detail
 from ioprofile.aggregate.slowest import SlowestCalls
-from ioprofile.aggregate.table import CallsTable, Query
-from ioprofile.cli import output
+from ioprofile.aggregate.table import CallsTable
+from ioprofile.cli import output, selection
 from ioprofile.cli.console import note
 from ioprofile.errors import UsageError
 from ioprofile.report.classic import write_classic
@@ -39,25 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=View.group_by,
         help="what a line stands for; pid is the thread (default: filename)",
     )
-    parser.add_argument(
-        "--all-fds", action="store_true", help="also count sockets, pipes, terminals and unknown descriptors"
-    )
+    parser.add_argument("--top", type=selection.positive, metavar="N", help="only the N largest groups")
+    selection.add_arguments(parser)
     parser.add_argument("--histograms", action="store_true", help="also show how latencies and sizes are spread")
     parser.add_argument("--events", action="store_true", help="also keep single calls, and list the slowest")
     parser.add_argument(
         "--slower-than",
-        type=_duration,
+        type=selection.duration,
         metavar="DURATION",
         help="like --events, for calls that take at least this long: 500us, 10ms, 1s",
     )
     output.add_arguments(parser)
-
-
-def _duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ns|us|µs|ms|s|)", text.strip().lower())
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 500us, 10ms or 1s")
-    return float(found[1] + {"ns": "e-9", "us": "e-6", "µs": "e-6", "ms": "e-3"}.get(found[2], ""))
 
 
 def events_from(args: argparse.Namespace) -> float | None:
@@ -76,25 +67,31 @@ class Report:
         if args.format == "csv" and (args.histograms or (least is not None and kept is None)):
             raise UsageError("CSV has no place for histograms or single calls: use --format json")
         self._args = args
+        roles = selection.roles_from(args) if args.group_by == "role" else None
+        self._view = View(args.group_by, args.cell or View.cell, args.aggregate, args.histograms, args.top, roles)
         self._slowest = None
         if least is not None and args.format in _MOST_EVENTS:
             self._slowest = SlowestCalls(least, _MOST_EVENTS[args.format])
-        self.query = Query(_view(args).detail, args.all_fds, self._slowest.add if self._slowest else None)
+        self.query = selection.query_from(
+            args, self._view.detail, on_events=self._slowest.add if self._slowest else None
+        )
 
     def show(self, table: CallsTable, default_stream: TextIO) -> None:
         """Write the report, then say on standard error what it leaves out."""
         args, slowest = self._args, self._slowest
-        view, notes = _view(args), coverage_notes(table.coverage)
+        view, notes = self._view, coverage_notes(table.coverage)
         require_detail(table, view)
         if not table.rows:
-            notes.insert(0, why_empty(args.all_fds))
+            notes.insert(0, "no call matches the filters" if self.query.is_filtered else why_empty(args.all_fds))
         elif not table.coverage.has_times and view.cell == "times":
-            if args.format == "table" and args.cell:
+            if (args.format == "table" and args.cell) or view.aggregate in QUANTILES:
                 require_answer(table, view)
             view = replace(view, cell="count")
             consequence = "the table shows counts" if args.format == "table" else "seconds are unknown"
             notes.insert(0, NO_TIMES.format(consequence=consequence))
         result = pivot(table, view)
+        if result.omitted:
+            notes.append(f"--top left out {result.omitted:,} of {result.omitted + len(result.groups):,} groups")
         beside: dict[str, object] = {"coverage": asdict(table.coverage)}
         if slowest:
             slowest.require_answer(table.coverage)
@@ -128,9 +125,3 @@ class Report:
         remedy = "--format json lists more" if self._args.format == "table" else "raise --slower-than"
         listed = slowest.count - slowest.omitted
         return [f"only the slowest {listed:,} of {slowest.count:,} calls are listed: {remedy}; a -k file keeps all"]
-
-
-def _view(args: argparse.Namespace) -> View:
-    return View(
-        group_by=args.group_by, cell=args.cell or View.cell, aggregate=args.aggregate, histograms=args.histograms
-    )

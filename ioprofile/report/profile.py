@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from ioprofile.aggregate.pivot import Pivot, Totals, View
+from ioprofile.aggregate.pivot import QUANTILES, Pivot, Totals, View
 from ioprofile.report.classic import label
 from ioprofile.report.histograms import histogram_fields
 from ioprofile.report.tables import GAP, NOTHING, Column, terminal_width, write_table
@@ -14,7 +14,8 @@ _NAME_WIDTH = 32  # longer names may fold
 
 
 def record_columns(view: View) -> tuple[str, ...]:
-    return _FIELDS if view.group_by == "all" else (view.group_by, *_FIELDS)
+    fields = (*_FIELDS, "value") if view.aggregate in QUANTILES else _FIELDS
+    return fields if view.group_by == "all" else (view.group_by, *fields)
 
 
 def records(pivot: Pivot) -> Iterator[dict[str, object]]:
@@ -28,6 +29,9 @@ def records(pivot: Pivot) -> Iterator[dict[str, object]]:
                 seconds = None if totals.seconds is None else round(totals.seconds, 9)
                 figures = call, totals.count, totals.bytes, seconds, totals.errors, totals.device_bytes
                 record = key | dict(zip(_FIELDS, figures, strict=True))
+                if pivot.view.aggregate in QUANTILES:
+                    value = pivot.view.value(totals)
+                    record["value"] = value and round(value, 9)
                 errnos = dict(sorted((totals.errnos or {}).items()))
                 yield record | {"errnos": errnos} | (histogram_fields(totals) if pivot.view.histograms else {})
 
