@@ -116,3 +116,11 @@ def test_mariadbs_tablespace_writes_appear():
     pages, rest = divmod(total(live, "bytes", "write", server.data / "d/t.ibd"), 16384)
     assert pages >= 53 * 7001 / 16384 and rest == 0
     assert live["coverage"]["events_lost"] == 0
+
+
+def test_a_populated_mapping_is_read_without_a_fault(tmp_path):
+    require_ebpf()
+    data = cold_file(tmp_path / "data", BLOCKS * 4096)
+    code = "import mmap; mmap.mmap(os.open('data', 0), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)[::4096]"
+    table, _ = launch(tmp_path, python(code))
+    assert sum(row.bytes for row in rows_of(table, "mmap_read", data)) == pytest.approx(BLOCKS * 4096, rel=0.01)
