@@ -13,6 +13,7 @@ from ioprofile.errors import IoprofileError
 CLASSIC = "ioprofile.cli.classic"
 COMMANDS = {
     "run": "ioprofile.cli.run",
+    "explain": "ioprofile.cli.explain",
     "doctor": "ioprofile.cli.doctor",
 }
 
