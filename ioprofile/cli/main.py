@@ -14,6 +14,9 @@ CLASSIC = "ioprofile.cli.classic"
 COMMANDS = {
     "run": "ioprofile.cli.run",
     "explain": "ioprofile.cli.explain",
+    "top": "ioprofile.cli.top",
+    "diff": "ioprofile.cli.diff",
+    "export": "ioprofile.cli.export",
     "doctor": "ioprofile.cli.doctor",
 }
 

@@ -1,0 +1,48 @@
+"""Cut a live capture into windows of a few seconds."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ioprofile.aggregate.table import CallsTable, Row
+
+_HALF_A_DELIVERY = 0.5
+
+
+class Window(NamedTuple):
+    table: CallsTable
+    start: float
+    seconds: float
+
+
+class Windows:
+    """Holds only the rows of the window that is open.
+
+    strace's rows come as the calls end. The kernel collectors deliver once a second, so their windows must end on
+    a delivery: by the clock alone, one window would get two deliveries and the next none.
+    """
+
+    def __init__(self, take: Callable[[], CallsTable], seconds: float) -> None:
+        self._take, self._seconds = take, seconds
+        self._start = 0.0
+        self._rows: list[Row] = []
+        self._is_continuous = False
+
+    def poll(self, now: float) -> Window | None:
+        due = self._start + self._seconds
+        if self._is_continuous:
+            return self.close(self._take(), now) if now >= due else None
+        table = self._take()
+        self._is_continuous = table.coverage.collector == "strace"
+        if table.rows and now >= due - _HALF_A_DELIVERY:
+            return self.close(table, now)
+        if now >= due + _HALF_A_DELIVERY:
+            return self.close(table, due)
+        self._rows += table.rows
+        return None
+
+    def close(self, table: CallsTable, now: float) -> Window:
+        """Ends the open window with these last rows."""
+        table.rows, self._rows = self._rows + table.rows, []
+        window = Window(table, self._start, now - self._start)
+        self._start = now
+        return window

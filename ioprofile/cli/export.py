@@ -1,0 +1,83 @@
+"""`ioprofile export FILE --to FORMAT -o OUT`: a capture for other tools."""
+
+import argparse
+import sys
+from typing import TextIO
+
+from ioprofile.aggregate.pivot import CELLS, View, require_answer
+from ioprofile.aggregate.table import CallsTable, Detail
+from ioprofile.cli import output, selection
+from ioprofile.cli.console import Parser, note
+from ioprofile.errors import UsageError
+from ioprofile.report.coverage import coverage_notes, why_empty
+from ioprofile.report.folded import write_folded
+from ioprofile.report.long_table import load_pyarrow, write_long_csv, write_parquet
+from ioprofile.report.perfetto import Timeline
+
+
+def _csv(args: argparse.Namespace, stream: TextIO) -> CallsTable:
+    table = _read(args, Detail.ALL)
+    write_long_csv(stream, table)
+    return table
+
+
+def _parquet(args: argparse.Namespace, stream: TextIO) -> CallsTable:
+    if stream.isatty():
+        raise UsageError("Parquet is not text for a terminal: use -o FILE")
+    load_pyarrow()  # before a long read
+    table = _read(args, Detail.ALL)
+    write_parquet(stream.buffer, table)
+    return table
+
+
+def _perfetto(args: argparse.Namespace, stream: TextIO) -> CallsTable:
+    timeline = Timeline(stream)
+    table = selection.read([args.file], selection.query_from(args, detail=Detail.INTERVALS, on_events=timeline.add))
+    timeline.finish(table)
+    if table.rows and not timeline.calls:
+        note("this capture has no single calls, so the timeline has only counters: capture with --events and -k")
+    return table
+
+
+def _folded(args: argparse.Namespace, stream: TextIO) -> CallsTable:
+    view = View(group_by="stack", cell=args.cell or View.cell)
+    table = _read(args, view.detail)
+    require_answer(table, view)
+    write_folded(stream, table, view.cell)
+    return table
+
+
+def _read(args: argparse.Namespace, detail: Detail) -> CallsTable:
+    return selection.read([args.file], selection.query_from(args, detail=detail))
+
+
+_EXPORTS = {"csv": _csv, "parquet": _parquet, "perfetto": _perfetto, "folded": _folded}
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="ioprofile export",
+        description="Write a capture for other tools. "
+        "Gives the long table as CSV or Parquet, a Perfetto timeline, or folded stacks for a flame graph.",
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a capture or strace log, plain or compressed; - is standard input")
+    add("--to", choices=tuple(_EXPORTS), required=True, help="the format")
+    add("-o", "--output", metavar="OUT", help="write to OUT, whole or not at all (default: standard output)")
+    add("-c", "--cell", choices=CELLS, help="what folded stacks weigh: nanoseconds, calls or bytes (default: times)")
+    selection.add_arguments(parser)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args = build_parser().parse_args(argv)
+    if args.cell and args.to != "folded":
+        raise UsageError(f"-c is for --to folded; --to {args.to} holds every measure: leave it out")
+    output.check(args, keep=[args.file, args.roles])
+    with output.destination(args, sys.stdout) as stream:
+        table = _EXPORTS[args.to](args, stream)
+    if not table.rows:
+        note(why_empty(args.all_fds))
+    for sentence in coverage_notes(table.coverage):
+        note(sentence)
+    return 0

@@ -1,0 +1,79 @@
+"""A comparison of two captures, as records and as a table."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+from ioprofile.aggregate.diff import Change, Diff, Side
+from ioprofile.report.classic import label
+from ioprofile.report.tables import NOTHING, Column, write_table
+from ioprofile.report.text import human_bytes, human_seconds
+
+_MEASURES = {"count": "count", "sizes": "bytes", "times": "seconds"}
+_SUBJECTS = {"count": "Calls", "sizes": "Bytes moved", "times": "Time in calls"}
+
+
+def diff_columns(diff: Diff) -> list[str]:
+    return list(_record(diff, diff.total))
+
+
+def diff_records(diff: Diff, changes: list[Change]) -> Iterator[dict[str, object]]:
+    return (_record(diff, change) for change in changes)
+
+
+def _record(diff: Diff, change: Change) -> dict[str, object]:
+    record: dict[str, object] = {} if diff.view.group_by == "all" else {diff.view.group_by: change.key}
+    record |= {"call": change.call, "change": change.difference(diff.view.cell), "only_in": change.only_in}
+    for name, side in (("before", change.before), ("after", change.after)):
+        seconds = None if side.seconds is None else round(side.seconds, 9)
+        sums = {"count": side.totals.count, "bytes": side.totals.bytes, "seconds": seconds}
+        record |= {f"{name}_{measure}": amount for measure, amount in sums.items()}
+        record |= {f"{name}_errors": side.totals.errors, f"{name}_latency_seconds": side.latency}
+        for cell, measure in _MEASURES.items():
+            record[f"{name}_{measure}_per_second"] = side.figure(cell) if diff.as_rates else None
+    return record
+
+
+def write_diff(stream: TextIO, diff: Diff, changes: list[Change]) -> None:
+    total, group_by = diff.total, diff.view.group_by
+    basis = "in total, not as rates"
+    if diff.as_rates:
+        basis = f"per second of capture ({total.before.divisor:,.6g} s before, {total.after.divisor:,.6g} s after)"
+    stream.write(f"{_SUBJECTS[diff.view.cell]} {basis}, biggest change first\n")
+    figures = ("change", "%", "before", "after", "per call before", "per call after")
+    columns = [*(Column(title, numeric=True) for title in figures), Column("call")]
+    rows = [_cells(diff, change) for change in (total, *changes)]
+    if group_by != "all":
+        columns.append(Column(group_by))
+        names = ["", *(label(change.key) for change in changes)]
+        rows = [[*row, name] for row, name in zip(rows, names, strict=True)]
+    write_table(stream, columns, rows)
+
+
+def _cells(diff: Diff, change: Change) -> list[str]:
+    cell = diff.view.cell
+    difference, before = change.difference(cell), change.before.figure(cell)
+    share = f"{difference / before:+,.0%}" if difference is not None and before else NOTHING
+    return [
+        ("+" if difference and difference > 0 else "") + _amount(diff, difference),
+        {"before": "gone", "after": "new"}.get(change.only_in or "", share),
+        *(_amount(diff, side.figure(cell)) if side.totals.count else NOTHING for side in (change.before, change.after)),
+        _latency(change.before),
+        _latency(change.after),
+        change.call,
+    ]
+
+
+def _amount(diff: Diff, amount: float | None) -> str:
+    if amount is None:
+        return "?"
+    if diff.view.cell == "count":
+        text = f"{amount:,.0f}" if not diff.as_rates or abs(amount) >= 100 else f"{amount:.3g}"
+    else:
+        text = human_seconds(amount) if diff.view.cell == "times" else human_bytes(amount)
+    return f"{text}/s" if diff.as_rates else text
+
+
+def _latency(side: Side) -> str:
+    if side.latency is None:
+        return "?" if side.totals.count else NOTHING
+    return human_seconds(side.latency)

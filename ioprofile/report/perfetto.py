@@ -1,0 +1,95 @@
+"""A timeline in Chrome's trace event JSON, which Perfetto opens."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from typing import TextIO
+
+from ioprofile.aggregate.table import CallsTable, Event
+from ioprofile.errors import CannotAnswerError
+from ioprofile.report.text import visible
+from ioprofile.syscalls import REQUESTS, family_of
+
+_REQUEST_NAMES = frozenset(call.name for call in REQUESTS)
+_FILES_WITH_COUNTERS = 10
+# Above the kernel's largest PID, so these tracks are never mixed with a real process's.
+_COUNTERS_PID, _UNKNOWN_PID = (1 << 22) + 1, (1 << 22) + 2
+_NO_CLOCK = "this log has no timestamps, so it has no timeline: capture with ioprofile -k or strace -ttt -T"
+
+
+class Timeline:
+    """Writes single calls as they come, so that memory does not follow their number."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.calls = 0
+        self._stream = stream
+        self._lead = '{"format": "ioprofile.timeline", "version": 1, "displayTimeUnit": "ns", "traceEvents": [\n'
+        self._busy_until: dict[int, int] = {}
+        self._has_unknown_process = False
+
+    def add(self, events: list[Event]) -> None:
+        for event in events:
+            if event.start is None:
+                raise CannotAnswerError(_NO_CLOCK)
+            self.calls += 1
+            self._write_call(event, round(event.start * 1e9))
+
+    def _write_call(self, event: Event, start: int) -> None:
+        pid = event.process or event.thread or _UNKNOWN_PID
+        tid, filename = event.thread or pid, visible(event.filename)
+        self._has_unknown_process |= pid == _UNKNOWN_PID
+        facts = {key: getattr(event, key) for key in ("errno", "fd", "offset", "requested", "bytes")}
+        name = f"{event.call} {filename.rpartition('/')[2] or filename}"
+        place = {"name": name, "cat": family_of(event.call), "pid": pid, "tid": tid}
+        args = {"filename": filename} | {key: value for key, value in facts.items() if value is not None}
+        begin = place | {"ts": start / 1e3, "args": args}
+        if event.seconds is None:
+            self._write(begin | {"ph": "i", "s": "t"})
+            return
+        length = round(event.seconds * 1e9)
+        # Perfetto drops a slice that overlaps another on its thread without nesting in it.
+        if event.call in _REQUEST_NAMES or start < self._busy_until.get(tid, start):
+            identity = {"id2": {"local": hex(self.calls)}}
+            self._write(begin | identity | {"ph": "b"})
+            self._write(place | identity | {"ph": "e", "ts": (start + length) / 1e3})
+        else:
+            self._busy_until[tid] = start + length
+            self._write(begin | {"ph": "X", "dur": length / 1e3})
+
+    def finish(self, table: CallsTable) -> None:
+        """Adds the counters, which stand for all calls even where few single ones were kept."""
+        self._name_process(_COUNTERS_PID, "I/O per second")
+        if self._has_unknown_process:
+            self._name_process(_UNKNOWN_PID, "unknown process")
+        for name, amounts in sorted(_counters(table).items()):
+            for second in sorted({*amounts, *(second + 1 for second in amounts)}):  # a counter holds until reset
+                value = {"value": amounts.get(second, 0)}
+                self._write({"ph": "C", "name": name, "pid": _COUNTERS_PID, "ts": second * 1e6, "args": value})
+        about = {"started": table.started, "coverage": asdict(table.coverage)}
+        self._stream.write(f'\n], "otherData": {json.dumps(about)}}}\n')
+
+    def _name_process(self, pid: int, name: str) -> None:
+        self._write({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
+
+    def _write(self, event: dict[str, object]) -> None:
+        self._stream.write(self._lead + json.dumps(event))
+        self._lead = ",\n"
+
+
+def _counters(table: CallsTable) -> dict[str, dict[float, float]]:
+    moved: Counter[str] = Counter()
+    for row in table.rows:
+        moved[row.filename] += row.bytes
+    busiest = {filename for filename, _ in moved.most_common(_FILES_WITH_COUNTERS)}
+    counters: dict[str, dict[float, float]] = defaultdict(lambda: defaultdict(int))
+    for row in table.rows:
+        if row.interval is None:
+            raise CannotAnswerError(_NO_CLOCK)
+        counters["calls/s"][row.interval] += row.count
+        if row.seconds is not None:
+            counters["seconds in calls/s"][row.interval] += row.seconds
+        if row.direction and row.bytes:
+            counters[f"{row.direction} bytes/s"][row.interval] += row.bytes
+            if row.filename in busiest:
+                counters[f"{row.direction} bytes/s {visible(row.filename)}"][row.interval] += row.bytes
+    return counters
