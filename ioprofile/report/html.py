@@ -1,0 +1,81 @@
+"""The whole report as one page."""
+
+import math
+from datetime import datetime, timezone
+from typing import TextIO
+
+from ioprofile.aggregate.findings import Explanation
+from ioprofile.aggregate.pivot import Totals
+from ioprofile.aggregate.roles import Roles
+from ioprofile.aggregate.table import SIZES_FOLD, STACKS_FOLD, TIMELINE_FOLD, CallsTable, Query
+from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
+from ioprofile.report.flame import flame_frames
+from ioprofile.report.page import write_page
+from ioprofile.report.size_charts import size_charts
+from ioprofile.report.text import visible
+from ioprofile.report.timeline import Timeline
+
+
+def write_html(
+    stream: TextIO, table: CallsTable, explanation: Explanation, roles: Roles, title: str, query: Query | None = None
+) -> None:
+    """`table` must have been read with latencies, and with the folds for sizes, the timeline and stacks.
+
+    `query` is what it was read with, where that had filters.
+    """
+    coverage, query = table.coverage, query or Query()
+    total, by_file = Totals(), dict[str, Totals]()
+    for row in table.rows:
+        total.add(row)
+        (by_file.get(row.filename) or by_file.setdefault(row.filename, Totals())).add(row)
+    role_of = {name: roles.role_of(name) for name in by_file}
+    by_time = coverage.has_times and bool(total.seconds)
+    stacks = table.also[STACKS_FOLD] if coverage.has_stacks else []
+    notes = coverage_notes(coverage)
+    if table.rows and not coverage.has_times:
+        notes.append(NO_TIMES.format(consequence="times and latencies are unknown"))
+    if query.is_filtered:
+        notes.append(_filters(query))
+    write_page(
+        stream,
+        "report",
+        title,
+        ("files.js", "flame.js"),
+        coverage=coverage,
+        started=_date(table.started),
+        notes=notes,
+        empty=None if table.rows else why_empty(all_fds=False),
+        explanation=explanation,
+        total=total,
+        p99=total.quantile("times", 0.99),
+        files=[_file(name, role_of[name], totals) for name, totals in sorted(by_file.items())],
+        timeline=Timeline(table.also[TIMELINE_FOLD], coverage.duration_seconds, query.since),
+        sizes=size_charts(table.also[SIZES_FOLD], role_of),
+        by_time=by_time,
+        frames=flame_frames(stacks, by_time) if any(row.stack for row in stacks) else [],
+    )
+
+
+def _file(name: str, role: str, totals: Totals) -> tuple[object, ...]:
+    """In the order of the columns in web/files.js. None is unknown; False, nothing to know."""
+    seconds, p99, cached = (
+        None if figure is None else round(figure, 9)
+        for figure in (totals.seconds, totals.quantile("times", 0.99), totals.cache_share)
+    )
+    errnos = ", ".join(f"{errno} {count:,}" for errno, count in sorted((totals.errnos or {}).items()))
+    figures = totals.count, totals.bytes, seconds, p99, cached if totals.bytes_read else False, totals.errors
+    return visible(name), visible(role), *figures, errnos
+
+
+def _filters(query: Query) -> str:
+    kept = [f"{noun} {', '.join(names)}" for noun, names in (("paths", query.paths), ("calls", query.calls)) if names]
+    if query.has_range:
+        kept.append(f"from {query.since:g} s to {f'{query.until:g} s' if math.isfinite(query.until) else 'the end'}")
+    return f"the page covers only what passed the filters: {'; '.join(kept)}"
+
+
+def _date(started: float | None) -> str | None:
+    try:
+        return f"{datetime.fromtimestamp(started, timezone.utc):%Y-%m-%d %H:%M:%S} UTC" if started else None
+    except (OverflowError, ValueError, OSError):
+        return None
