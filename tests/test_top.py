@@ -1,8 +1,8 @@
-import os
 import shlex
 import signal
 import subprocess
 import threading
+import uuid
 
 import psutil
 import pytest
@@ -33,7 +33,7 @@ def target(tmp_path):
 class Terminal:
     def __init__(self, folder):
         self.folder = folder
-        self._command = [require_program("tmux"), "-f", "/dev/null", "-L", f"ioprofile-test-{os.getpid()}"]
+        self._command = [require_program("tmux"), "-f", "/dev/null", "-L", f"ioprofile-test-{uuid.uuid4().hex}"]
 
     def tmux(self, *args):
         return subprocess.run([*self._command, *map(str, args)], capture_output=True, text=True).stdout
@@ -49,7 +49,6 @@ class Terminal:
 @pytest.fixture
 def terminal(tmp_path, target, request):
     terminal = Terminal(tmp_path)
-    terminal._command[-1] += f"-{target.pid}"
     top = shlex.join([*IOPROFILE, "top", "--collector", "strace", "-p", str(target.pid)])
     script = f"stty -g >before; {top}; code=$?; stty -g >after; echo exit $code; sleep 100"
     request.addfinalizer(lambda: terminal.tmux("kill-server"))

@@ -47,7 +47,7 @@ class Outbox(Generic[_Item]):
 
     def _run(self) -> None:
         try:
-            self._consume(iter(self._next, None))  # type: ignore[arg-type]
+            self._consume(iter(self._next, None))
         except Exception as error:
             self.error = error
 
