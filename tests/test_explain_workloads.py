@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from databases import postgres
+from databases import mariadb, postgres
 from ebpf_support import cold_file
 from live_support import finish, go, python_target, require_tracing, started
 from support import IOPROFILE, require, require_ebpf
@@ -130,3 +130,16 @@ def test_a_postgresql_sort_spills_until_it_has_memory(collector):
         small, large = (explain(server.pid, collector, lambda m=m: server.sql(sort % m)) for m in ("64kB", "200MB"))
     assert "work_mem" in small["temp_spill"]["advice"][0]
     assert "temp_spill" not in large
+
+
+def test_mariadb_commits_wait_until_the_log_is_synced_once_a_second(collector):
+    inserts = "insert into d.t values (1);" * 1000
+    with mariadb("innodb_use_native_aio=0") as server:
+        require_real_syncs(server.folder)
+        server.sql("create database d; create table d.t (a int)")
+        found = explain(server.pid, collector, lambda: server.sql(inserts))["sync_bound"]
+        server.sql("set global innodb_flush_log_at_trx_commit = 0")
+        relaxed = explain(server.pid, collector, lambda: server.sql(inserts))
+    assert found["files"][0] == str(server.data / "ib_logfile0")
+    assert "innodb_flush_log_at_trx_commit" in " ".join(found["advice"])
+    assert "sync_bound" not in relaxed

@@ -40,7 +40,7 @@ capture() {
 
 capture before.capture
 show ioprofile explain before.capture
-show psql -Xq -c "alter system set synchronous_commit = off" -c "select pg_reload_conf()" -o /dev/null
+psql -Xq -c "alter system set synchronous_commit = off" -c "select pg_reload_conf()" > /dev/null
 capture after.capture
-show ioprofile diff before.capture after.capture --top 5
+show ioprofile diff before.capture after.capture -g role --top 5
 show ioprofile explain after.capture

@@ -2,13 +2,6 @@
 
 from collections.abc import Iterable
 
-_BIGGER_CACHE: dict[str | None, list[str]] = {
-    "postgresql": ["Look for scans that an index would avoid: EXPLAIN (ANALYZE, BUFFERS). Then raise shared_buffers."],
-    "mysql": ["Look for full scans in the slow query log. Then raise innodb_buffer_pool_size."],
-    "sqlite": ["Look for scans with EXPLAIN QUERY PLAN. Then raise PRAGMA cache_size."],
-    "rocksdb": ["Enlarge the block cache, and use Bloom filters for point lookups."],
-}
-
 # None: for files of no known engine. "": for all.
 _ADVICE: dict[str, dict[str | None, list[str]]] = {
     "commits": {
@@ -55,10 +48,21 @@ _ADVICE: dict[str, dict[str | None, list[str]]] = {
         None: ["Give the program more memory to work in, or point TMPDIR at a faster device."],
     },
     "cache_misses": {
-        **_BIGGER_CACHE,
+        "postgresql": [
+            "Look for scans that an index would avoid: EXPLAIN (ANALYZE, BUFFERS). Then raise shared_buffers."
+        ],
+        "mysql": ["Look for full scans in the slow query log. Then raise innodb_buffer_pool_size."],
+        "sqlite": ["Look for scans with EXPLAIN QUERY PLAN. Then raise PRAGMA cache_size."],
+        "rocksdb": ["Enlarge the block cache, and use Bloom filters for point lookups."],
         "": ["If the data is read again, leave more memory for caching it. If it is read once, only less is faster."],
     },
-    "random_reads": {**_BIGGER_CACHE, None: ["Sort the reads by offset, or keep what is read together side by side."]},
+    "random_reads": {
+        None: ["Sort the reads by offset, or keep what is read together side by side."],
+        "postgresql": ["Index lookups read like this: try a covering index, or raise shared_buffers."],
+        "mysql": ["Index lookups read like this: try a covering index, or raise innodb_buffer_pool_size."],
+        "sqlite": ["Index lookups read like this: try a covering index, or raise PRAGMA cache_size."],
+        "rocksdb": ["Point lookups read like this: batch them with MultiGet, or enlarge the block cache."],
+    },
     "random_writes": {
         "": ["Sort or batch the writes by offset. In a database, keys that ascend touch fewer pages than random ones."],
     },
