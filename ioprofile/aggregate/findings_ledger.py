@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from ioprofile.aggregate.figures import counted, human_seconds
 from ioprofile.aggregate.roles import Roles
 from ioprofile.aggregate.table import CallsTable, Row
-from ioprofile.report.text import counted, human_seconds
 from ioprofile.syscalls import family_of
 
 # docs/explain.md gives the reason for each.
