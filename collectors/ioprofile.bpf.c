@@ -6,7 +6,6 @@
 char licence[] SEC("license") = "Dual BSD/GPL";
 
 #define ARGUMENT(thread, position) ((thread)->arguments[(position) & 7])
-#define O_APPEND 02000
 
 INLINE const volatile struct call *watched_call(u64 number) {
     OPAQUE(number);
@@ -18,8 +17,9 @@ INLINE void begin_io(struct task_struct *task, struct thread *thread, const vola
     thread->file = name_of(file, 0, ENTRY);
     if (!(call->code & 3) || !IS_STORAGE(thread->file)) return;
     thread->offset = ARGUMENT(thread, call->offset);
+    thread->write_flags = call->code & WRITING ? READ(file->f_flags) : 0;
     /* An append goes to the end of the file, wherever the position is. */
-    if (thread->offset == -1 && !((call->code & WRITING) && READ(file->f_flags) & O_APPEND)) thread->offset = READ(file->f_pos);
+    if (thread->offset == -1 && !(thread->write_flags & O_APPEND)) thread->offset = READ(file->f_pos);
 }
 
 SEPARATE u64 name_mapped(u64 address, u32 program) {
@@ -109,8 +109,9 @@ int on_exit(u64 *context) {
     event.fd = fd, event.offset = thread->offset, event.requested = ARGUMENT(thread, call->size);
     set_result(&event, call->moves_bytes, result);
     if (action == COPY) charge_destination(&event, thread, call);
-    int measured = (event.key.call & 3) == READING && HAS(task->ioac.read_bytes);
-    charge(&event, measured ? device_bytes : DEVICE_UNKNOWN, OWN_ROW);
+    if ((event.key.call & 3) == WRITING && IS_STORAGE(thread->file)) device_bytes = thread->write_flags & (O_DIRECT | O_DSYNC) ? event.bytes : 0;
+    else if ((event.key.call & 3) != READING || !HAS(task->ioac.read_bytes)) device_bytes = DEVICE_UNKNOWN;
+    charge(&event, device_bytes, OWN_ROW);
     return 0;
 }
 

@@ -64,7 +64,11 @@ INLINE int in_32_bit_call(struct task_struct *task) {
     return task->thread_info.flags >> 22 & 1;        /* TIF_32BIT */
 }
 
-INLINE int is_direct(struct file *file) { return READ(file->f_flags) & (IS_X86 ? 040000 : 0200000); }
+#define O_APPEND 02000
+#define O_DSYNC 010000 /* part of O_SYNC too */
+#define O_DIRECT (IS_X86 ? 040000 : 0200000)
+
+INLINE int is_direct(struct file *file) { return READ(file->f_flags) & O_DIRECT; }
 
 INLINE u64 device_bytes_read(struct task_struct *task) { return HAS(task->ioac.read_bytes) ? task->ioac.read_bytes : 0; }
 

@@ -33,7 +33,7 @@ INLINE void end_request(struct request_key *key, struct request *request, s64 re
     struct event event = request->event;
     event.nanoseconds = end - event.start;
     set_result(&event, request->moves_bytes, result);
-    s64 device_bytes = request->is_direct && (event.key.call & 3) == READING ? event.bytes : DEVICE_UNKNOWN;
+    s64 device_bytes = request->is_direct && event.key.call & 3 ? event.bytes : DEVICE_UNKNOWN;
     drop_request(key);
     charge(&event, device_bytes, SHARED_ROW);
 }

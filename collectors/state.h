@@ -50,7 +50,7 @@ struct event {
 
 struct thread {
     u32 pid, tid, kernel_tid;
-    u32 is_offspring;
+    u32 is_offspring, write_flags;
     enum { NEW, BETWEEN_CALLS, IN_CALL, IN_UNWANTED_CALL } state;
     u64 arguments[8]; /* the last stands for no argument */
     u64 start, file, other_file, stack, offset, device_bytes;

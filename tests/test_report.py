@@ -11,7 +11,7 @@ from ioprofile.aggregate.table import Coverage
 from ioprofile.report.coverage import coverage_notes
 from ioprofile.report.records import write_csv, write_json
 from ioprofile.report.tables import Column, write_table
-from ioprofile.report.text import human_bytes, human_seconds, visible
+from ioprofile.text import human_bytes, human_seconds, visible
 
 
 class Terminal(io.StringIO):

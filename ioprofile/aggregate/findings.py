@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ioprofile.aggregate.figures import human_bytes
 from ioprofile.aggregate.findings_checks import CHECKS, MIB
 from ioprofile.aggregate.findings_ledger import Explanation, Finding, Ledger, bytes_in, calls_in
 from ioprofile.aggregate.roles import Roles
 from ioprofile.aggregate.table import CallsTable
+from ioprofile.text import human_bytes
 
 __all__ = ["Explanation", "Finding", "find"]
 

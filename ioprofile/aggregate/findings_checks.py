@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from ioprofile.aggregate.figures import counted, human_bytes, human_seconds
 from ioprofile.aggregate.findings_advice import GRAVE_ERRORS, advice_for, advice_for_errors
 from ioprofile.aggregate.findings_ledger import Finding, Ledger, by_file, bytes_in, calls_in, latency
 from ioprofile.aggregate.table import SIZES_FOLD, TIMELINE_FOLD, Row
+from ioprofile.text import counted, human_bytes, human_seconds
 
 MIB = 1 << 20
 _COMMIT_LOGS = ("redo", "wal", "binlog")

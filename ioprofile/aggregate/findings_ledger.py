@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from ioprofile.aggregate.figures import counted, human_seconds
 from ioprofile.aggregate.roles import Roles
 from ioprofile.aggregate.table import CallsTable, Row
 from ioprofile.syscalls import family_of
+from ioprofile.text import counted, human_seconds
 
 # docs/explain.md gives the reason for each.
 LEAST_SHARE = 0.05  # of the capture's length

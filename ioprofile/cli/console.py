@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ioprofile.errors import UsageError
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -8,7 +8,7 @@ from ioprofile.cli import output
 from ioprofile.cli.console import Parser
 from ioprofile.collectors.choose import BEST_FIRST, probe
 from ioprofile.errors import CaptureError
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 _COLUMNS = ("collector", "works", "auto", "cause", "remedy", "limits")
 

@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
         from ioprofile.report.html import write_html
 
         with output.destination(args, sys.stdout) as page:
-            write_html(page, table, explanation, roles, _title(args))
+            write_html(page, table, explanation, roles, _title(args), query)
     else:
         output.write(
             args,

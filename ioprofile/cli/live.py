@@ -16,7 +16,7 @@ from ioprofile.cli.console import note, progress
 from ioprofile.cli.table_options import events_from
 from ioprofile.collectors.choose import NAMES, choose
 from ioprofile.errors import UsageError
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 if TYPE_CHECKING:
     from ioprofile.collectors.base import Collector, Options, Reason, Target
@@ -72,7 +72,7 @@ def _size(text: str) -> int:
 
 def capture(args: argparse.Namespace, query: Query, banner: TextIO) -> CallsTable:
     """Attaches to what the arguments name, until the time is up, it ends, or we are interrupted."""
-    target, kind, name = _target(args)
+    target, kind, name = target_from(args)
     collector = choose(args.collector)
 
     @contextlib.contextmanager
@@ -87,7 +87,7 @@ def capture(args: argparse.Namespace, query: Query, banner: TextIO) -> CallsTabl
         return record(collector, target, args, query, seconds=args.run_time, caught=caught, while_attached=announce())
 
 
-def _target(args: argparse.Namespace) -> tuple[Target, str, str]:
+def target_from(args: argparse.Namespace) -> tuple[Target, str, str]:
     """With its kind and name, for the banner."""
     from ioprofile.collectors.cgroup import Cgroup
     from ioprofile.collectors.target import find_target

@@ -151,7 +151,7 @@ class _Tables:
 
 def _watch(args: argparse.Namespace, display: _Screen | _Tables, caught: list[int], detail: Detail) -> CallsTable:
     query = selection.query_from(args, detail=detail | Detail.LATENCIES)
-    target, kind, name = live._target(args)
+    target, kind, name = live.target_from(args)
     collector, reader = choose(args.collector), StreamReader(query)
     windows, left, began = Windows(reader.take, args.delay), args.iterations or math.inf, 0.0
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from ioprofile.aggregate.pivot import Key, Pivot, Totals, View
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 _WIDTH = 10
 

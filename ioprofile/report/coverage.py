@@ -1,7 +1,7 @@
 """What a capture leaves out, as sentences that each end in a remedy."""
 
 from ioprofile.aggregate.table import Coverage
-from ioprofile.report.text import counted
+from ioprofile.text import counted
 
 _UNSEEN = {
     "io_uring": "the process uses io_uring, and this capture cannot see those reads and writes",

@@ -6,7 +6,7 @@ from typing import TextIO
 from ioprofile.aggregate.diff import Change, Diff, Side
 from ioprofile.report.classic import label
 from ioprofile.report.tables import NOTHING, Column, write_table
-from ioprofile.report.text import human_bytes, human_seconds
+from ioprofile.text import human_bytes, human_seconds
 
 _MEASURES = {"count": "count", "sizes": "bytes", "times": "seconds"}
 _SUBJECTS = {"count": "Calls", "sizes": "Bytes moved", "times": "Time in calls"}

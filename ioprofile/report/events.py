@@ -5,7 +5,7 @@ from typing import TextIO
 
 from ioprofile.aggregate.table import Event
 from ioprofile.report.tables import NOTHING, Column, write_table
-from ioprofile.report.text import human_seconds
+from ioprofile.text import human_seconds
 
 _COLUMNS = [
     *(Column(title, numeric=True) for title in ("time", "start", "thread", "bytes", "offset")),

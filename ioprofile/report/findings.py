@@ -7,7 +7,7 @@ from typing import TextIO
 
 from ioprofile.aggregate.findings import Explanation, Finding
 from ioprofile.aggregate.table import CallsTable
-from ioprofile.report.text import counted, human_seconds, visible
+from ioprofile.text import counted, human_seconds, visible
 
 COLUMNS = ("rank", "kind", "title", "seconds", "share", "evidence", "advice", "files")
 _WIDTH = 100

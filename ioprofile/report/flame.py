@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ioprofile.aggregate.table import Row
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 _NARROWEST = 1e-4  # of the whole: bounds the frames at each depth
 

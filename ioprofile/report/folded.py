@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from ioprofile.aggregate.table import CallsTable
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 
 def folded(frames: Iterable[str]) -> str:

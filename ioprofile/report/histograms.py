@@ -6,7 +6,7 @@ from typing import TextIO
 
 from ioprofile.aggregate.pivot import Pivot, Totals
 from ioprofile.report.tables import Column, write_table
-from ioprofile.report.text import human_bytes, human_seconds
+from ioprofile.text import human_bytes, human_seconds
 
 _LONGEST_BAR = 40
 _COLUMNS = [Column("from", numeric=True), Column("calls", numeric=True), Column("")]

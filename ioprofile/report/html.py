@@ -12,8 +12,8 @@ from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
 from ioprofile.report.flame import flame_frames
 from ioprofile.report.page import write_page
 from ioprofile.report.size_charts import size_charts
-from ioprofile.report.text import visible
 from ioprofile.report.timeline import Timeline
+from ioprofile.text import visible
 
 
 def write_html(

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ioprofile import __version__
-from ioprofile.report.text import counted, human_bytes, human_seconds, visible
+from ioprofile.text import counted, human_bytes, human_seconds, visible
 
 
 def write_page(stream: TextIO, name: str, title: str, scripts: Sequence[str] = (), **context: object) -> None:

@@ -7,8 +7,8 @@ from typing import TextIO
 
 from ioprofile.aggregate.table import CallsTable, Event
 from ioprofile.errors import CannotAnswerError
-from ioprofile.report.text import visible
 from ioprofile.syscalls import REQUESTS, family_of
+from ioprofile.text import visible
 
 _REQUEST_NAMES = frozenset(call.name for call in REQUESTS)
 _FILES_WITH_COUNTERS = 10

@@ -7,7 +7,7 @@ from ioprofile.aggregate.pivot import QUANTILES, Pivot, Totals, View
 from ioprofile.report.classic import label
 from ioprofile.report.histograms import histogram_fields
 from ioprofile.report.tables import GAP, NOTHING, Column, terminal_width, write_table
-from ioprofile.report.text import human_bytes, human_seconds
+from ioprofile.text import human_bytes, human_seconds
 
 _FIELDS = ("call", "count", "bytes", "seconds", "errors", "device_bytes")
 _NAME_WIDTH = 32  # longer names may fold

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
 
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 Record = Mapping[str, object]
 

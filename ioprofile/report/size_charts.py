@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from ioprofile.aggregate.table import Row
 from ioprofile.report.charts import Box, Chart, doubling_ticks, lower_edge, value_axis
-from ioprofile.report.text import counted, human_bytes
+from ioprofile.text import counted, human_bytes
 
 _ALL = "All files"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, TextIO
 
-from ioprofile.report.text import visible
+from ioprofile.text import visible
 
 # rich lays out every cell before it prints one, which takes seconds for a larger table.
 _MAX_RICH_CELLS = 10_000

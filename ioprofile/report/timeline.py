@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ioprofile.aggregate.table import Row
 from ioprofile.report.charts import Box, Chart, Tick, doubling_ticks, lower_edge, time_axis, value_axis
-from ioprofile.report.text import counted, human_bytes
 from ioprofile.syscalls import family_of
+from ioprofile.text import counted, human_bytes
 
 _MOST_COLUMNS = 128
 _SHADES = 6

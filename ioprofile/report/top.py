@@ -9,8 +9,8 @@ from ioprofile.aggregate.windows import Window
 from ioprofile.report.classic import label
 from ioprofile.report.coverage import coverage_notes
 from ioprofile.report.tables import NOTHING, Column, write_table
-from ioprofile.report.text import human_bytes, human_seconds, visible
 from ioprofile.syscalls import family_of
+from ioprofile.text import human_bytes, human_seconds, visible
 
 
 class Line(NamedTuple):
