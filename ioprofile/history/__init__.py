@@ -1,0 +1,1 @@
+"""Task records, and one reader for each format that holds them."""

@@ -1,0 +1,45 @@
+"""One run of one task, whichever system recorded it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# The first five wait for a device. `cache` is the reads and writes that the page cache took, which is CPU time.
+DEVICE_CLASSES = ("sequential_read", "random_read", "sequential_write", "random_write", "sync")
+IO_CLASSES = (*DEVICE_CLASSES, "cache_read", "cache_write")
+
+
+class IoClass(NamedTuple):
+    calls: float = 0
+    bytes: float = 0  # for a class of the device, what the device moved
+    seconds: float = 0
+
+
+class TaskRecord(NamedTuple):
+    """In bytes and seconds. What is not known is None."""
+
+    task: str
+    node: str | None = None
+    input_bytes: float | None = None  # uncompressed
+    runtime_s: float | None = None
+    peak_memory_bytes: float | None = None
+    cpu_percent: float | None = None  # 100 for one busy core
+    disk_bytes: float | None = None  # the space that it took
+    read_bytes: float | None = None
+    written_bytes: float | None = None
+    succeeded: bool = True  # if not, the runtime and the peaks are only lower bounds
+    exit_status: int | None = None
+    id: str | None = None
+    started: float | None = None  # since the epoch
+    requested_cpus: float | None = None
+    requested_memory_bytes: float | None = None
+    requested_disk_bytes: float | None = None
+    requested_seconds: float | None = None
+    io: dict[str, IoClass] | None = None  # by IO_CLASSES, where their times were measured
+    reduced_frequency: bool = False  # a repeat at a lowered CPU frequency, as Lotaru makes them
+
+
+@dataclass
+class History:
+    records: list[TaskRecord] = field(default_factory=list)
+    unusable: list[str] = field(default_factory=list)  # a line for each row that was left out: where, and why
+    notes: list[str] = field(default_factory=list)

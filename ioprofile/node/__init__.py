@@ -1,0 +1,1 @@
+"""Node profiles: microbenchmarks, factors, and the agent that keeps them fresh."""

@@ -1,0 +1,150 @@
+"""Factors: how many times as long the same work takes on one node as on another. Above 1 is slower."""
+
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ioprofile.history.record import DEVICE_CLASSES, IoClass, TaskRecord
+from ioprofile.node.profile import Node
+
+_RECENT_PROFILES = 9  # a median of these, so one disturbed run does not decide
+_ONE_CORE = 1.05  # CPU over wall time up to which a task is taken to do one thing at a time
+
+
+class Factor(NamedTuple):
+    value: float
+    basis: str  # "same node", "I/O profile" or "geometric mean"
+
+
+class Factors:
+    """Divides scores, and notes each pair that it would not divide."""
+
+    def __init__(self, nodes: Iterable[Node], mix_methods: bool = False) -> None:
+        self._nodes = {node.name: node for node in nodes}
+        self._mix_methods = mix_methods
+        self._notes: dict[tuple[str, frozenset[str]], str] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes.values())
+
+    def of_score(self, score: str, source: Node, target: Node) -> float | None:
+        """None where either lacks the score, or their methods differ."""
+        here, there = source.scores.get(score), target.scores.get(score)
+        if not here or not there or not here.value or not there.value:
+            return None
+        if here.method != there.method:
+            outcome = "they were divided all the same" if self._mix_methods else "they are not compared"
+            self._notes.setdefault(
+                (score, frozenset((here.method, there.method))),
+                f"{score} of {source.name} ({here.method}) and of {target.name} ({there.method}) come from "
+                f"different methods, and {outcome}: bench both with the same --engine",
+            )
+            if not self._mix_methods:
+                return None
+        return there.value / here.value if score == "fsync_seconds" else here.value / there.value
+
+    def overall(self, source: Node, target: Node) -> float | None:
+        """The geometric mean of the CPU, memory and I/O factors, of those that both nodes have."""
+        if source is target:
+            return 1.0
+        cpu, memory, *iops = (
+            self.of_score(score, source, target) for score in ("cpu_score", "memory_score", "read_iops", "write_iops")
+        )
+        return _geometric_mean([cpu, memory, _geometric_mean(iops)])
+
+    def of_task(self, runs: Iterable[TaskRecord], source: Node, target: Node) -> Factor | None:
+        """From the task's runs with an I/O profile, on any known node; without those, `overall`."""
+        if source is target:
+            return Factor(1.0, "same node")
+        factors = []
+        for run in profiled(runs, self._nodes)[-_RECENT_PROFILES:]:
+            home = self._nodes[run.node or ""]
+            here, there = (self._runtime(run, home, node) for node in (source, target))
+            if here and there:
+                factors.append(there / here)
+        if factors:
+            return Factor(statistics.median(factors), "I/O profile")
+        overall = self.overall(source, target)
+        return None if overall is None else Factor(overall, "geometric mean")
+
+    def _runtime(self, run: TaskRecord, home: Node, node: Node) -> float | None:
+        """What a run on `home` would have taken on `node`; None if a score that matters is lacking."""
+        if node is home:
+            return run.runtime_s
+        parts, io = time_by_resource(run), run.io or {}
+        total = parts.pop("other")
+        for resource, seconds in parts.items():
+            factor = (
+                self._of_cpu(run, parts["cpu"], home, node)
+                if resource == "cpu"
+                else self._of_class(resource, io, home, node)
+            )
+            if factor is None and seconds > 0.02 * (run.runtime_s or 0):
+                return None
+            total += seconds * (factor or 1)
+        # Readahead hid these reads behind the CPU's work, but a slow disk must still deliver them.
+        read = sum(io.get(name, IoClass()).bytes for name in ("sequential_read", "random_read"))
+        bandwidth = node.scores.get("read_bandwidth")
+        return max(total, read / bandwidth.value) if bandwidth and bandwidth.value else total
+
+    def _of_cpu(self, run: TaskRecord, seconds: float, home: Node, node: Node) -> float | None:
+        one_core = self.of_score("cpu_score", home, node)
+        busy_cores = _cpu_seconds(run) / seconds if seconds else 1
+        if one_core is None or (run.cpu_percent or 0) <= 100 * _ONE_CORE:
+            return one_core
+        return one_core * min(busy_cores, _cores(home, busy_cores)) / min(busy_cores, _cores(node, busy_cores))
+
+    def _of_class(self, name: str, io: dict[str, IoClass], home: Node, node: Node) -> float | None:
+        """A call costs one latency, and its bytes cost bandwidth. A sync writes out what the cache took before it."""
+        direction = "read" if name.endswith("read") else "write"
+        latency = "fsync_seconds" if name == "sync" and "fsync_seconds" in home.scores else f"{direction}_iops"
+        bandwidth = f"{direction}_bandwidth"
+        by_latency, by_bandwidth = self.of_score(latency, home, node), self.of_score(bandwidth, home, node)
+        if by_latency is None or by_bandwidth is None:
+            return by_latency or by_bandwidth
+        per_call = home.scores[latency].value if latency == "fsync_seconds" else 1 / home.scores[latency].value
+        waiting = io[name].calls * per_call
+        moving = io.get("cache_write" if name == "sync" else name, IoClass()).bytes / home.scores[bandwidth].value
+        # Sequential requests are queued ahead, so the two costs overlap.
+        cost = max if name.startswith("sequential") else sum
+        return (
+            cost((waiting * by_latency, moving * by_bandwidth)) / cost((waiting, moving)) if waiting else by_bandwidth
+        )
+
+
+def profiled(runs: Iterable[TaskRecord], nodes: Iterable[str]) -> list[TaskRecord]:
+    """The runs that a task's factor can rest on."""
+    return [
+        run
+        for run in runs
+        if run.io and run.succeeded and run.runtime_s and run.cpu_percent is not None and run.node in nodes
+    ]
+
+
+def time_by_resource(run: TaskRecord) -> dict[str, float]:
+    """Splits a profiled run's wall time into `cpu`, the classes that wait for the device, and `other`."""
+    wall, cpu = run.runtime_s or 0, _cpu_seconds(run)
+    waits = {name: each.seconds for name, each in (run.io or {}).items() if name in DEVICE_CLASSES and each.seconds}
+    waiting = sum(waits.values())
+    if cpu <= _ONE_CORE * wall and waiting <= wall:
+        cpu = min(cpu, wall - waiting)  # the CPU time within a call is in the disk's scores too
+        return {"cpu": cpu, **waits, "other": wall - waiting - cpu}
+    share = wall / (cpu + waiting)  # threads or requests overlapped
+    return {"cpu": cpu * share, **{name: seconds * share for name, seconds in waits.items()}, "other": 0}
+
+
+def _cpu_seconds(run: TaskRecord) -> float:
+    return (run.runtime_s or 0) * (run.cpu_percent or 0) / 100
+
+
+def _cores(node: Node, unknown: float) -> float:
+    """How many of its single cores the whole node is worth."""
+    if "cpu_all_score" in node.scores and node.scores["cpu_all_score"].value:
+        return max(1.0, node.scores["cpu_all_score"].value / node.scores["cpu_score"].value)
+    return max(1.0, node.capacity.get("cpus", unknown))
+
+
+def _geometric_mean(factors: list[float | None]) -> float | None:
+    known = [factor for factor in factors if factor]
+    return statistics.geometric_mean(known) if known else None

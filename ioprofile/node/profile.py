@@ -1,0 +1,134 @@
+"""A node: what it has, and how fast it is. Profiles are versioned JSON; a table can stand in for them."""
+
+import json
+import math
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TextIO
+
+from ioprofile.errors import InputError, UsageError
+from ioprofile.tabular import Table, parse_json, parse_table, read_text, table_of_objects
+
+FORMAT = "ioprofile.node"
+VERSION = 1
+
+# Higher is faster, but for fsync_seconds. The disk's scores are those of the first folder that was measured.
+SCORES = (
+    "cpu_score",
+    "cpu_all_score",
+    "flops",
+    "memory_score",
+    "read_bandwidth",
+    "write_bandwidth",
+    "read_iops",
+    "write_iops",
+    "fsync_seconds",
+)
+_COLUMNS = ("name", "cpus", "memory", "disk", "price", *SCORES)
+
+
+class Score(NamedTuple):
+    value: float
+    unit: str = ""
+    method: str = "table"  # two scores are comparable only if their methods are equal
+    spread: float | None = None  # (highest - lowest) / median, over the repeats
+
+
+@dataclass
+class Node:
+    name: str
+    capacity: dict[str, float] = field(default_factory=dict)  # cpus, memory and disk in bytes, res:NAME
+    scores: dict[str, Score] = field(default_factory=dict)
+    price: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # the rest of a profile, kept as it is
+
+
+def write_profile(stream: TextIO, node: Node) -> None:
+    scores = {name: score._asdict() for name, score in node.scores.items()}
+    profile = {"format": FORMAT, "version": VERSION, "name": node.name, "capacity": node.capacity, "scores": scores}
+    json.dump(profile | ({} if node.price is None else {"price": node.price}) | node.details, stream, indent=2)
+    stream.write("\n")
+
+
+def read_nodes(path: str, notes: list[str]) -> list[Node]:
+    """A profile, a folder of them in the order of their file names, or a table. Adds what it ignores to `notes`."""
+    if os.path.isdir(path):
+        names = sorted(name for name in os.listdir(path) if name.lower().endswith(".json") and name[0] != ".")
+        nodes = [node for name in names for node in _read_file(os.path.join(path, name), notes)]
+    else:
+        nodes = _read_file(path, notes)
+    if not nodes:
+        raise InputError(f"{path} has no nodes: give profiles from `ioprofile bench`, or a table with a name column")
+    seen: set[str] = set()
+    for node in nodes:
+        if node.name in seen:
+            raise InputError(f"{path} has two nodes named {node.name!r}: remove one, or bench it with another --name")
+        seen.add(node.name)
+    return nodes
+
+
+def reference_among(nodes: list[Node], name: str | None) -> Node:
+    for node in nodes:
+        if name in (None, node.name):
+            return node
+    raise UsageError(f"no node is named {name!r}: choose from {', '.join(node.name for node in nodes[:20])}")
+
+
+def _read_file(path: str, notes: list[str]) -> list[Node]:
+    text = read_text(path)
+    if not re.match(r"\s*(?:\{|\[\s*[{\]])", text):
+        return _from_table(parse_table(text, path, _COLUMNS), notes)
+    document = parse_json(text, path)
+    profiles = document if isinstance(document, list) else [document]
+    if any(isinstance(each, dict) and ("scores" in each or "capacity" in each) for each in profiles):
+        return [_from_profile(each, path) for each in profiles]
+    return _from_table(table_of_objects(document, path), notes)
+
+
+def _from_profile(profile: Any, path: str) -> Node:
+    try:
+        details = dict(profile)
+        if details.pop("format", FORMAT) != FORMAT:
+            raise InputError(f"{path} is not a node profile: make one with `ioprofile bench`")
+        if details.pop("version", VERSION) > VERSION:
+            raise InputError(f"{path} was written by a newer ioprofile: upgrade to read it")
+        name, price = details.pop("name"), details.pop("price", None)
+        if not name or not isinstance(name, str):
+            raise ValueError("its name is empty")
+        capacity = {key: _figure(value) for key, value in details.pop("capacity", {}).items() if value is not None}
+        scores = {
+            key: Score(_figure(each["value"]), str(each.get("unit", "")), str(each["method"]), each.get("spread"))
+            for key, each in details.pop("scores", {}).items()
+            if each["value"] is not None
+        }
+        return Node(name, capacity, scores, None if price is None else _figure(price), details)
+    except KeyError as error:
+        raise InputError(f"{path} lacks the key {error}: make the profile again with `ioprofile bench`") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(f"{path} is a damaged profile ({error}): make it again with `ioprofile bench`") from None
+
+
+def _figure(value: Any) -> float:
+    if isinstance(value, bool) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{value!r} is no amount")
+    return value if isinstance(value, int) else float(value)
+
+
+def _from_table(table: Table, notes: list[str]) -> list[Node]:
+    table.note_unused(_COLUMNS)
+    sizes = ("memory", "disk", *(name for name in table.names if name.startswith("res:")))
+    capacity = {"cpus": table.numbers("cpus")} | {name: table.amounts(name) for name in sizes}
+    readers = {"read_bandwidth": table.amounts, "write_bandwidth": table.amounts, "fsync_seconds": table.durations}
+    scores = {name: readers.get(name, table.numbers)(name) for name in SCORES if name in table}
+    nodes = [
+        Node(
+            name,
+            {key: amount for key, column in capacity.items() if (amount := column[row]) is not None},
+            {key: Score(value) for key, column in scores.items() if (value := column[row]) is not None},
+            price,
+        )
+        for row, (name, price) in enumerate(zip(table.keys("name"), table.numbers("price"), strict=True))
+    ]
+    notes += table.notes
+    return nodes

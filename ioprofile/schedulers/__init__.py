@@ -1,0 +1,1 @@
+"""What other systems read or are sent, one module each."""

@@ -1,0 +1,47 @@
+"""Amounts and durations as people write them. Each parser raises ValueError with a reason."""
+
+import re
+
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) *([a-zµ]*)")
+_BYTE_UNIT = re.compile(r"(?:([kmgtp])(i?))?(b|bytes?|)")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "": 1, "s": 1, "sec": 1, "seconds": 1, "m": 60, "min": 60,
+            "minutes": 60, "h": 3600, "hours": 3600, "d": 86400, "days": 86400}  # fmt: skip
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d(?:\.\d*)?)")
+
+
+def split_unit(text: str) -> tuple[float, str]:
+    found = _QUANTITY.fullmatch(text.strip().lower())
+    if not found:
+        raise ValueError("it is not a number")
+    return float(found[1]), found[2]
+
+
+def bytes_in(unit: str, binary: bool = False) -> int:
+    """GB is decimal unless `binary`; GiB, Gi and a bare G (as Slurm and the shell's tools write it) are binary."""
+    found = _BYTE_UNIT.fullmatch(unit)
+    if not found:
+        raise ValueError(f"{unit!r} is no unit of size, such as GiB or MB")
+    base = 1000 if found[3] and not found[2] and not binary else 1024
+    return int(base ** " kmgtp".index(found[1] or " "))
+
+
+def parse_amount(text: str, binary: bool = False) -> float:
+    """Bytes: `2GiB`, `500 MB`, `1048576`."""
+    number, unit = split_unit(text)
+    return number * bytes_in(unit, binary)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds: `90`, `10ms`, `1h 30m`, `1-02:00:00`."""
+    text = text.strip().lower()
+    if clock := _CLOCK.fullmatch(text):
+        return sum(float(part or 0) * size for part, size in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    parts = _QUANTITY.findall(text)
+    if not parts or _QUANTITY.sub("", text).strip() or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError("it is no duration, such as 90, 10ms, 1h 30m or 01:30:00")
+    if len(parts) > 1 and not all(unit for _, unit in parts):
+        raise ValueError("a part of it has no unit")
+    # Dividing keeps 10ms exactly 0.01.
+    return sum(
+        float(n) * _SECONDS[unit] if _SECONDS[unit] >= 1 else float(n) / round(1 / _SECONDS[unit]) for n, unit in parts
+    )
