@@ -1,0 +1,157 @@
+"""The project's own history: JSON Lines, to which many jobs append at once."""
+
+import contextlib
+import fcntl
+import gc
+import json
+import math
+import os
+import re
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+from ioprofile.errors import InputError, IoprofileError
+from ioprofile.files import check_writable
+from ioprofile.history.record import History, IoClass, TaskRecord
+
+FORMAT, VERSION = "ioprofile.task", 1
+_OPENING = f'{{"format": "{FORMAT}"'
+_MARK = re.compile(r'^[\s\0\ufeff]{0,64}\{.{0,4096}?"format"\s*:\s*"ioprofile\.task"', re.MULTILINE)
+_HEAD = 1 << 16
+_NUMBER = frozenset((int, float, type(None)))
+_TEXT = frozenset((str, type(None)))
+_TYPES = {"task": {str}, "node": _TEXT, "id": _TEXT, "succeeded": {bool}, "reduced_frequency": {bool},
+          "io": {dict, type(None)}}  # fmt: skip
+_FIELDS = {name: (place, _TYPES.get(name, _NUMBER)) for place, name in enumerate(TaskRecord._fields)}
+_DEFAULTS = list(TaskRecord(""))
+_IO = TaskRecord._fields.index("io")
+
+
+def is_own(text: str) -> bool:
+    """Goes by the start of the text. A history whose only record was torn is one too."""
+    head = text[:_HEAD]
+    if FORMAT in head:
+        return bool(_MARK.search(head))
+    lines = head.replace("\0", "").strip().splitlines()
+    return bool(lines) and all(_OPENING.startswith(line) for line in lines)
+
+
+def check_appendable(path: str | os.PathLike[str]) -> None:
+    """Fail now if `append_record` would fail after the task has run. Creates nothing."""
+    if os.path.exists(path):
+        with _opened(path, 0) as descriptor:
+            _require_own(descriptor, path)
+    else:
+        check_writable(path)
+
+
+def append_record(path: str | os.PathLike[str], record: TaskRecord, **extra: object) -> None:
+    """`extra` are further keys of the line, which `parse_own` passes over."""
+    fields: dict[str, object] = {"format": FORMAT, "version": VERSION, **record._asdict(), **extra}
+    if record.io is not None:
+        fields["io"] = {name: each._asdict() for name, each in record.io.items()}
+    line = json.dumps({key: value for key, value in fields.items() if value is not None}, allow_nan=False) + "\n"
+    with _opened(path, os.O_CREAT) as descriptor:
+        with contextlib.suppress(OSError):  # some cluster file systems have no locks; O_APPEND is then all there is
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _require_own(descriptor, path)
+        size = os.fstat(descriptor).st_size
+        is_torn = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+        rest = b"\n" * is_torn + line.encode()
+        while rest:  # after a short write, the next one says why
+            rest = rest[os.write(descriptor, rest) :]
+        os.fsync(descriptor)
+    if not size:
+        _sync_folder(os.path.dirname(os.path.realpath(path)))
+
+
+def parse_own(text: str, label: str) -> History:
+    history = History()
+    decode, names = json.JSONDecoder().decode, dict[str | None, str | None]()
+    with _without_collection():
+        for number, line in enumerate(text.removeprefix("\ufeff").split("\n" if "\n" in text else "\r"), 1):
+            if not (line := line.strip(" \t\r\0\ufeff")):
+                continue
+            try:
+                history.records.append(_record(decode(line), label, names))
+            except (json.JSONDecodeError, RecursionError):
+                history.unusable.append(f"{label} line {number}: it is cut off, or is not JSON")
+            except ValueError as error:
+                history.unusable.append(f"{label} line {number}: {error}")
+    return history
+
+
+def _record(fields: Any, label: str, names: dict[str | None, str | None]) -> TaskRecord:
+    if type(fields) is not dict or fields.get("format") != FORMAT:
+        raise ValueError("it is no task record")
+    if (version := fields.get("version")) != VERSION:
+        if type(version) is int and version > VERSION:
+            raise InputError(f"{label} has records of version {version}, from a later release: upgrade ioprofile")
+        raise ValueError("it has no version")
+    values: list[Any] = _DEFAULTS.copy()
+    for name, value in fields.items():
+        if known := _FIELDS.get(name):
+            place, types = known
+            if type(value) not in types or (types is _NUMBER and value and not 0 < value < 1e300):
+                raise ValueError(f"its {name} is {str(value)[:40]!r}")
+            values[place] = value
+    if not values[0]:
+        raise ValueError("it names no task")
+    values[0], values[1] = names.setdefault(values[0], values[0]), names.setdefault(values[1], values[1])
+    if values[_IO] is not None:
+        values[_IO] = {names.setdefault(name, name): _io_class(each) for name, each in values[_IO].items()}
+    return TaskRecord._make(values)
+
+
+def _io_class(fields: Any) -> IoClass:
+    try:
+        calls, moved, seconds = fields["calls"], fields["bytes"], fields["seconds"]
+        if calls >= 0 and moved >= 0 and seconds >= 0 and calls + moved + seconds < math.inf:
+            return IoClass(calls, moved, seconds)
+    except (KeyError, TypeError, OverflowError):
+        pass
+    raise ValueError("a class of its io lacks calls, bytes or seconds")
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Records hold no cycles, and a search for them would walk the growing list again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str], flags: int) -> Iterator[int]:
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOCTTY | os.O_NONBLOCK | flags, 0o666)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise IoprofileError(f"cannot append to {path}: {error.strerror}; choose another --history") from error
+
+
+def _require_own(descriptor: int, path: str | os.PathLike[str]) -> None:
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        head = os.pread(descriptor, _HEAD, 0).decode("utf-8-sig", "replace")
+        if not head.strip(" \t\r\n") or is_own(head):
+            return
+        if not head.strip("\0") and len(head) < 4096:  # a crash can keep a first record's length and lose its bytes
+            return
+    raise InputError(f"{path} is not a history that ioprofile wrote, so nothing is appended: choose another --history")
+
+
+def _sync_folder(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
