@@ -125,6 +125,10 @@ def sync_bound(ledger: Ledger) -> Iterator[Finding]:
         for row in part
     ]
     rows += synchronous
+    on_logs = [row for row in rows if ledger.role_of(row.filename) in _COMMIT_LOGS]
+    are_commits = 2 * calls_in(on_logs) >= calls_in(rows)
+    if are_commits:
+        rows = on_logs  # no commit waits for a checkpoint's syncs
     stands_out = ledger.is_costly(rows) if ledger.has_times else ledger.is_frequent(rows, _SYNC_RATE)
     if calls_in(rows) < _REPEATED or not stands_out:
         return
@@ -133,8 +137,6 @@ def sync_bound(ledger: Ledger) -> Iterator[Finding]:
     evidence = [f"{ledger.how_many(rows, 'sync')}{after}.", *_spread(ledger, rows)]
     if synchronous:
         evidence.append(f"{calls_in(synchronous):,} of them are log writes so slow that they suggest O_DSYNC.")
-    on_logs = [row for row in rows if ledger.role_of(row.filename) in _COMMIT_LOGS]
-    are_commits = 2 * calls_in(on_logs) >= calls_in(rows)
 
     def advice(files: list[str]) -> list[str]:
         if not are_commits:

@@ -1,7 +1,7 @@
 """Factors: how many times as long the same work takes on one node as on another. Above 1 is slower."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from ioprofile.history.record import DEVICE_CLASSES, IoClass, TaskRecord
@@ -113,7 +113,7 @@ class Factors:
         )
 
 
-def profiled(runs: Iterable[TaskRecord], nodes: Iterable[str]) -> list[TaskRecord]:
+def profiled(runs: Iterable[TaskRecord], nodes: Container[str | None]) -> list[TaskRecord]:
     """The runs that a task's factor can rest on."""
     return [
         run
