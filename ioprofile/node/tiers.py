@@ -1,0 +1,68 @@
+"""How each node stands against the reference: a factor for each resource, and a tier of like nodes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ioprofile.node.factors import Factors
+from ioprofile.node.profile import SCORES, Node
+
+# A score's name without `_score`: cpu, cpu_all, flops, memory, read_bandwidth, ..., fsync.
+RESOURCES = {score: score.removesuffix("_score").removesuffix("_seconds") for score in SCORES}
+LIKE_WITHIN = 0.15
+
+
+class Standing(NamedTuple):
+    node: Node
+    reference: str
+    factors: dict[str, float]  # `overall` and the RESOURCES, where known; above 1 is slower
+    tier: int | None  # 1 is the fastest
+
+
+def standings(
+    nodes: Sequence[Node], reference: Node | None, factors: Factors | None = None, within: float = LIKE_WITHIN
+) -> list[Standing]:
+    """Without a reference, there are no factors and no tiers."""
+    if reference is None:
+        return [Standing(node, "", {}, None) for node in nodes]
+    factors = factors or Factors(nodes)
+    known = {}
+    for node in nodes:
+        each = {name: factors.of_score(score, reference, node) for score, name in RESOURCES.items()}
+        each = {"overall": factors.overall(reference, node)} | each
+        known[node.name] = {name: factor for name, factor in each.items() if factor and math.isfinite(factor)}
+    tiers = _tiers([node for node in nodes if "overall" in known[node.name]], known, within)
+    return [Standing(node, reference.name, known[node.name], tiers.get(node.name)) for node in nodes]
+
+
+def _tiers(nodes: list[Node], known: dict[str, dict[str, float]], within: float) -> dict[str, int]:
+    """Splits the nodes until each group is alike in every resource, and numbers the groups by their speed."""
+    alike, pending = [], [nodes] if nodes else []
+    while pending:
+        group = pending.pop()
+        parts = next(filter(None, (_split(group, score, known, within) for score in SCORES)), None)
+        if parts:
+            pending += parts
+        else:
+            alike.append(sorted(node.name for node in group))
+    alike.sort(key=lambda names: (sum(math.log(known[name]["overall"]) for name in names) / len(names), names))
+    return {name: tier for tier, names in enumerate(alike, 1) for name in names}
+
+
+def _split(group: list[Node], score: str, known: dict[str, dict[str, float]], within: float) -> list[list[Node]] | None:
+    """In two, at the widest gap, if two nodes differ by more than `within` and their spreads. Fixed steps would
+    part like nodes that lie on either side of one."""
+    resource = RESOURCES[score]
+    scored = sorted((node for node in group if resource in known[node.name]), key=lambda n: known[n.name][resource])
+    if not scored:
+        return None
+    if len(scored) < len(group):  # what was not measured is not known to be alike
+        return [scored, [node for node in group if resource not in known[node.name]]]
+    logs = [math.log(known[node.name][resource]) for node in scored]
+    noises = [math.log1p(node.scores[score].spread or 0) for node in scored]
+    surely_slowest = max(log - noise for log, noise in zip(logs, noises, strict=True))
+    surely_fastest = min(log + noise for log, noise in zip(logs, noises, strict=True))
+    if surely_slowest - surely_fastest <= math.log1p(within):
+        return None
+    cut = max(range(1, len(logs)), key=lambda at: (round(logs[at] - logs[at - 1], 6), min(at, len(logs) - at)))
+    return [scored[:cut], scored[cut:]]

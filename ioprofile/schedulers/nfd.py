@@ -1,0 +1,34 @@
+"""Node labels for Kubernetes, as a feature file of Node Feature Discovery."""
+
+import re
+
+from ioprofile.node.profile import SCORES, Node
+from ioprofile.node.tiers import Standing, standings
+
+_PREFIX = "feature.node.kubernetes.io/ioprofile-"
+_LONGEST_VALUE = 63
+
+
+def feature_lines(node: Node, reference: Node | None = None) -> str:
+    """Scores; with a reference, also factors. One node alone has no tier."""
+    return standing_lines(standings([node], reference)[0]._replace(tier=None))
+
+
+def standing_lines(standing: Standing) -> str:
+    """Figures are integers, because node affinity's Gt and Lt compare nothing else."""
+    labels: dict[str, float] = {} if standing.tier is None else {"tier": standing.tier}
+    labels |= {f"factor-{resource}-percent": factor * 100 for resource, factor in standing.factors.items()}
+    methods = {}
+    for name in SCORES:
+        if score := standing.node.scores.get(name):
+            is_time = name == "fsync_seconds"
+            labels["fsync-microseconds" if is_time else name] = score.value * (1e6 if is_time else 1)
+            methods[f"{name.removesuffix('_seconds')}-method"] = score.method
+    texts = {key: str(round(min(figure, 2**63 - 1))) for key, figure in labels.items()} | methods
+    if standing.factors:
+        texts["reference"] = standing.reference
+    return "".join(f"{_PREFIX}{key.replace('_', '-')}={_label_value(text)}\n" for key, text in texts.items())
+
+
+def _label_value(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text)[:_LONGEST_VALUE].strip("._-") or "unknown"
