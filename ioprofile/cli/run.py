@@ -3,16 +3,15 @@
 import argparse
 import contextlib
 import math
-import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 
 from ioprofile.cli import live, table_options
-from ioprofile.cli.console import Parser
+from ioprofile.cli.console import Parser, note
 from ioprofile.collectors.choose import choose
 from ioprofile.collectors.launch import Launch
-from ioprofile.errors import UsageError
+from ioprofile.errors import IoprofileError, UsageError
+from ioprofile.files import same_file
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -24,6 +23,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     table_options.add_arguments(parser)
     live.add_arguments(parser, attach=False)
+    add = parser.add_argument_group("recording a task").add_argument
+    add("--history", action="append", metavar="FILE", help="append a record of this run, and print a summary line")
+    add("--task", metavar="NAME", help="the kind of work that the command does; needed with --history")
+    add("--input", action="append", metavar="PATH", help="a file or folder whose size is the input size; may repeat")
+    add("--node", metavar="NAME", help="this machine (default: $IOPROFILE_NODE, $SLURMD_NODENAME, the host name)")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
     return parser
 
@@ -33,20 +37,20 @@ def main(argv: list[str]) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise UsageError("no command to run: use `ioprofile run [OPTIONS] -- CMD...`")
+    if args.history:
+        return _record_task(args, command, _asks_for_table(argv[: len(argv) - len(args.command)]))
+    if (args.task, args.input, args.node) != (None, None, None):
+        raise UsageError("--task, --input and --node describe a record: add --history FILE")
     report = table_options.Report(args)
     collector = choose(args.collector)
     launch = Launch(command)
-
-    def pass_on(number: int) -> None:
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
-            launch.send_signal(number)
 
     @contextlib.contextmanager
     def release() -> Iterator[Callable[[float], None]]:
         launch.release()
         yield lambda elapsed: None  # the terminal is the command's: no progress
 
-    with live.catching(live.ENDING_SIGNALS, also=pass_on) as caught:
+    with live.catching(live.ENDING_SIGNALS, also=launch.pass_on) as caught:
         try:
             table = live.record(
                 collector, launch.process, args, report.query, seconds=math.inf, caught=caught, while_attached=release()
@@ -57,10 +61,63 @@ def main(argv: list[str]) -> int:
     return status
 
 
-def _is_in_foreground() -> bool:
-    """If so, the terminal has already sent its Ctrl-C to the command as well."""
+def _asks_for_table(options: list[str]) -> bool:
+    """Also by a flag that repeats its default, such as --format table."""
+    parser = Parser(prog="ioprofile run")
+    table_options.add_arguments(parser)
+    return parser.parse_known_args(options)[1] != options
+
+
+def _record_task(args: argparse.Namespace, command: list[str], wants_table: bool) -> int:
+    from ioprofile.aggregate.reader import StreamReader
+    from ioprofile.cli.task_run import Tap, run_task, summary
+    from ioprofile.collectors.kept import KeptFile
+    from ioprofile.history.store import append_record, check_appendable
+
+    history = _checked_history(args)
+    check_appendable(history)
+    report = table_options.Report(args)
+    reader, is_captured = StreamReader(report.query), False
+
+    def feed(piece: bytes) -> None:
+        nonlocal is_captured
+        is_captured = True
+        if wants_table:
+            reader.feed(piece)
+
+    kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
+    tap = Tap(live.options_for(args, report.query), feed, kept)
     try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+        record = run_task(
+            command, args.task, node=args.node, inputs=args.input or (), collector=args.collector, tap=tap
+        )
+    finally:
+        if kept:
+            kept.close()
+    cpu = None if record.runtime_s is None else round(record.runtime_s * (record.cpu_percent or 0) / 100, 6)
+    try:
+        append_record(history, record, cpu_s=cpu)
+    except IoprofileError:
+        note(summary(record))  # the figures may have taken hours
+        raise
+    if not is_captured and (wants_table or kept):
+        note("there is no table or capture without eBPF: --collector strace gives them, in place of the runtime")
+    if wants_table and is_captured:
+        report.show(reader.finish(), sys.stderr)
+    else:
+        note(summary(record))
+    return record.exit_status or 0
+
+
+def _checked_history(args: argparse.Namespace) -> str:
+    history: str = args.history[0]
+    if len(args.history) > 1:
+        raise UsageError("a run is appended to one history: give --history once")
+    if not (args.task or "").strip():
+        raise UsageError("--history needs the name of the task: add --task NAME")
+    if args.node is not None and not args.node.strip():
+        raise UsageError("--node is empty: give a name, or leave it out")
+    for flag, path in (("-o", args.output), ("-k", args.save_samples)):
+        if path and same_file(path, history):
+            raise UsageError(f"{flag} would replace the history {history}: choose another name")
+    return history

@@ -51,23 +51,38 @@ class Launch:
         if failure := os.read(self._news, 1):
             raise CannotRunError(self._program, failure[0])
 
-    def send_signal(self, number: int) -> None:
-        if not self._is_reaped:
+    def pass_on(self, number: int) -> None:
+        """Sends the command a signal that we caught, unless the terminal has done so."""
+        if not self._is_reaped and (number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground()):
             os.kill(self.process.pid, number)
+
+    def await_end(self) -> None:
+        """Leaves it a zombie."""
+        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
 
     def wait(self) -> int:
         """The exit status as a shell gives it. A command that is still at the gate never runs."""
         self._close_gate()
         os.close(self._news)
-        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)
+        self.await_end()
         self._is_reaped = True  # before the PID is free for another process
-        code = os.waitstatus_to_exitcode(os.waitpid(self.process.pid, 0)[1])
+        _, status, self.rusage = os.wait4(self.process.pid, 0)
+        code = os.waitstatus_to_exitcode(status)
         return code if code >= 0 else 128 - code
 
     def _close_gate(self) -> None:
         if self._opener is not None:
             os.close(self._opener)
             self._opener = None
+
+
+def _is_in_foreground() -> bool:
+    """If so, the terminal has already sent its Ctrl-C to the command as well."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def _exec_at_gate(command: list[str], gate: int, news: int) -> NoReturn:

@@ -1,0 +1,102 @@
+"""The uncompressed size of a task's inputs: listed before it runs, and read only afterwards."""
+
+import contextlib
+import os
+import resource
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, NamedTuple
+
+from ioprofile.aggregate.sources import _MAGIC, CHUNK_BYTES, Source
+from ioprofile.errors import InputError
+
+_CODECS = {**_MAGIC, b"\x50\x2a\x4d\x18": "zstd"}  # pzstd begins with a skippable frame
+_SUFFIXES = (".gz", ".tgz", ".bgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst")
+
+
+class _File(NamedTuple):
+    path: str
+    before: os.stat_result
+    held: IO[bytes] | None
+
+
+class Inputs(contextlib.ExitStack):
+    """Holds files open without reading them, so that the task may delete them and finds the page cache as it was."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        super().__init__()
+        self._files: list[_File] = []
+        room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+        named = dict.fromkeys(paths)
+        try:
+            for path, status in _listing(named):
+                held = None
+                if room and (path in named or _is_named_compressed(path)):
+                    held, room = self.enter_context(open(path, "rb")), room - 1  # noqa: SIM115
+                self._files.append(_File(path, status, held))
+        except OSError as error:
+            self.close()
+            raise InputError(f"cannot read the input {error.filename}: {error.strerror}; check --input") from error
+
+    def size(self, give_up: Callable[[], bool] = lambda: False) -> int:
+        """As they were when listed. Raises InputError where that cannot be known."""
+        return sum(_size(file, give_up) for file in self._files)
+
+
+def _listing(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Each file once, however many links lead to it. Links are followed: workflow engines stage inputs with them."""
+    seen = set()
+    pending = [(path, True) for path in paths]
+    while pending:
+        path, is_named = pending.pop()
+        if not is_named and not os.path.exists(path):
+            continue
+        status = os.stat(path)
+        if (identity := (status.st_dev, status.st_ino)) in seen:
+            continue
+        seen.add(identity)
+        if stat.S_ISDIR(status.st_mode):
+            pending += [(os.path.join(path, name), False) for name in os.listdir(path)]
+        elif stat.S_ISREG(status.st_mode):
+            yield path, status
+        elif is_named:
+            raise InputError(f"the input {path} is a pipe or a device, which has no size: name a file or a folder")
+
+
+def _is_named_compressed(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def _size(file: _File, give_up: Callable[[], bool]) -> int:
+    """Decompresses all of it: gzip's own figure is modulo 4 GiB and for the last member, and the others' optional."""
+    try:
+        with contextlib.nullcontext(file.held) if file.held else open(file.path, "rb", opener=_never_wait) as stream:
+            stream.seek(0)
+            head, now = stream.read(6), os.fstat(stream.fileno())
+            codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
+            if (now.st_size, now.st_mtime_ns) != (file.before.st_size, file.before.st_mtime_ns):
+                if codec or _is_named_compressed(file.path):
+                    raise InputError(f"the compressed input {file.path} changed while the task ran")
+            elif codec and (codec != "bzip2" or head[3:4].isdigit()):
+                stream.seek(0)
+                return _Compressed(file.path).plain_size(stream, codec, give_up)
+    except OSError as error:
+        if _is_named_compressed(file.path):
+            raise InputError(f"cannot read the input {file.path} after the task: {error.strerror}") from error
+    return file.before.st_size
+
+
+def _never_wait(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+class _Compressed(Source):
+    def plain_size(self, stream: IO[bytes], codec: str, give_up: Callable[[], bool]) -> int:
+        size = 0
+        for chunk in self._decompressed(stream, codec, CHUNK_BYTES):
+            if give_up():
+                raise InputError(f"a signal came before {self.label} was measured")
+            size += len(chunk)
+        if self.cut_off:
+            raise InputError(f"the input {self.label} is cut off")
+        return size
