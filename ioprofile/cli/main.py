@@ -18,6 +18,7 @@ COMMANDS = {
     "diff": "ioprofile.cli.diff",
     "export": "ioprofile.cli.export",
     "doctor": "ioprofile.cli.doctor",
+    "bench": "ioprofile.cli.bench",
 }
 
 

@@ -1,0 +1,44 @@
+"""What a node's scores depend on. When any of it changes, its profile is stale."""
+
+import os
+import platform
+import re
+from collections.abc import Iterable
+
+from ioprofile.collectors.process import proc_text
+from ioprofile.node import capacity
+
+_THROTTLES = (
+    "io.max",
+    *(f"blkio.throttle.{way}_{unit}_device" for way in ("read", "write") for unit in ("bps", "iops")),
+)
+# Other options may hold user names and addresses, or differ each time a container starts.
+_SPEED_OPTIONS = re.compile(
+    r"ro|sync|dirsync|\w*atime|(no)?(barrier|discard|datacow)|(data|commit|compress|dax|[rw]size)\b.*"
+)
+
+
+def fingerprint(dirs: Iterable[str]) -> dict[str, str]:
+    """Reads only /proc, /sys and the folders' status. Equal from one boot to the next."""
+    # aarch64 names no model, only its maker and part.
+    models = re.findall(r"^(?:model name|CPU implementer|CPU part)\s*: (.*)$", proc_text("cpuinfo"), re.MULTILINE)
+    limits = (capacity.text_of(folder / name) for folder in capacity.cgroup_folders("blkio") for name in _THROTTLES)
+    return {
+        "architecture": platform.machine(),
+        "processor": ", ".join(dict.fromkeys(models)),
+        "machine": capacity.text_of("/sys/class/dmi/id/product_name"),
+        "kernel": platform.release(),
+        "cpus": f"{capacity.cpus():g}",
+        "memory": f"{capacity.memory() / 2**30:.2g} GiB",  # the kernel keeps a little more or less at each boot
+        "io_limits": " ".join(" ".join(limits).split()),
+    } | {f"mount:{os.path.abspath(folder)}": _file_system(folder) for folder in dirs}
+
+
+def _file_system(folder: str) -> str:
+    try:
+        status = os.statvfs(folder)
+    except OSError:
+        return "absent"
+    mount = capacity.mount_of(folder)
+    options = ",".join(sorted(set(filter(_SPEED_OPTIONS.fullmatch, mount.options.split(",")))))
+    return f"{mount.source} on {mount.point} type {mount.type} ({options}), {status.f_blocks * status.f_frsize / 2**30:.2g} GiB"
