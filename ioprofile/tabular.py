@@ -9,35 +9,34 @@ import re
 import shlex
 import sys
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from ioprofile.columns import Table as Table
+from ioprofile.columns import column_name as column_name
+from ioprofile.columns import column_unit
 from ioprofile.errors import InputError
-from ioprofile.units import bytes_in, parse_duration, split_unit
 
 LARGEST_FILE = 1 << 30
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN_LINES = 100
-_UNKNOWN = {"", "-", "na", "n/a", "nan", "null", "none", "#n/a"}
-_HEADER_UNIT = re.compile(r"(.+?) *[(\[]([^()\[\]]{1,12})[)\]]")
-_FIGURE = re.compile(r"([-+]?[\d.,' \u00a0\u202f]*\d)(.*)")
-_ONE_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_SURE_DECIMAL_COMMA = re.compile(
-    r"(?:[\d.]*\.\d{3},\d+|\d+,(?:\d{1,2}|\d{4,})|(?:0|\d{4,}),\d+|\d{1,3}(?:\.\d{3}){2,})(?![\d.,])"
-)
-_SURE_DECIMAL_POINT = re.compile(
-    r"(?:[\d,]*,\d{3}\.\d+|\d+\.(?:\d{1,2}|\d{4,})|(?:0|\d{4,})\.\d+|\d{1,3}(?:,\d{3}){2,})(?![\d.,])"
-)
+_ROW_COUNT = re.compile(r"\(\d+ rows?\)")
+_FENCED = re.compile(r"\s*```\w*\n(.*\n)```\s*", re.DOTALL)
+_JSON_START = re.compile(r"\s*(?:(?://|#).*\n\s*){0,100}(?:\{|\[\s*[{\]])")
 
 
-def read_text(path: str) -> str:
-    """A file ("-" is standard input) in any usual encoding, with line feeds."""
+def read_text(path: str, is_damaged_text: Callable[[str], bool] = lambda start: False) -> str:
+    """A file ("-" is standard input) in any usual encoding, with line feeds.
+
+    One with zero bytes is refused, unless `is_damaged_text` knows its start.
+    """
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(1 << 16)
             is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            if b"\0" in data and not is_wide:
+            if b"\0" in data and not is_wide and not is_damaged_text(data.decode("utf-8-sig", "replace")):
                 raise InputError(f"{path} is not text: unpack it, or save it as CSV")
             data += b"".join(islice(iter(lambda: file.read(1 << 24), b""), LARGEST_FILE >> 24))
     except OSError as error:
@@ -48,195 +47,91 @@ def read_text(path: str) -> str:
         text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("utf-16" if is_wide else "cp1252", errors="replace")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def column_name(title: str) -> str:
-    """`Peak Memory (GiB)` is `peak_memory`."""
-    title = title.strip().lower()
-    if found := _HEADER_UNIT.fullmatch(title):
-        title = found[1]
-    return "res:" + title[4:].strip() if title.startswith("res:") else re.sub(r"[\s-]+", "_", title)
-
-
-class Table:
-    """Columns of text by their normalised names. A column that is absent is unknown in every row."""
-
-    def __init__(
-        self,
-        label: str,
-        titles: Sequence[str],
-        rows: Sequence[Sequence[str]],
-        places: Sequence[int],
-        place: str = "line",
-    ) -> None:
-        self.label = label
-        self.notes: list[str] = []
-        self.problems: dict[int, str] | None = None  # set it to {} to collect bad cells by row, instead of stopping
-        self._places, self._place = places, place
-        self._columns: dict[str, Sequence[str]] = {}
-        self._units: dict[str, str] = {}
-        self._decimal_mark: str | None = None
-        for title, cells in zip(titles, zip(*rows, strict=True) if rows else [()] * len(titles), strict=True):
-            name = column_name(title)
-            if name in self._columns and cells != self._columns[name]:
-                raise InputError(f"{label} has two columns named {name}: remove one")
-            if name:
-                self._columns[name] = cells
-            if found := _HEADER_UNIT.fullmatch(title.strip()):
-                self._units[name] = found[2].strip()
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._columns
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._columns)
-
-    def where(self, row: int) -> str:
-        return f"{self.label}, {self._place} {self._places[row]}"
-
-    def require(self, *names: str) -> None:
-        if missing := [name for name in names if name not in self]:
-            raise InputError(f"{self.label} has no column {', '.join(missing)}: it has {', '.join(self.names[:20])}")
-
-    def note_unused(self, known: Collection[str]) -> None:
-        """A misspelt column must not pass for an absent one."""
-        if unused := [name for name in self._columns if name not in known and not name.startswith("res:")]:
-            self.notes.append(f"{self.label}: ignoring the columns {', '.join(unused[:20])}")
-
-    def texts(self, name: str) -> list[str]:
-        return list(map(str.strip, self._columns[name])) if name in self else [""] * len(self)
-
-    def keys(self, name: str) -> list[str]:
-        """A column in which every row has a value of its own."""
-        self.require(name)
-        texts, seen = self.texts(name), set()
-        for row, text in enumerate(texts):
-            if not text or text in seen:
-                raise InputError(
-                    f"{self.where(row)}: " + (f"the {name} {text!r} is used twice" if text else f"no {name}")
-                )
-            seen.add(text)
-        return texts
-
-    def numbers(self, name: str) -> list[float | None]:
-        return self.parsed(name, lambda text: float(text.rstrip("% ")))
-
-    def amounts(self, name: str, binary: bool = False) -> list[float | None]:
-        """In bytes. With `binary`, the table's writer means 1024 by KB."""
-
-        def parse(text: str) -> float:
-            number, unit = split_unit(text)
-            note = f"{self.label}: taking K, M, G and T in {name} for KiB, MiB, GiB and TiB"
-            if unit in ("k", "m", "g", "t") and not binary and note not in self.notes:
-                self.notes.append(note)
-            return number * bytes_in(unit, binary)
-
-        return self.parsed(name, parse)
-
-    def durations(self, name: str) -> list[float | None]:
-        return self.parsed(name, parse_duration)
-
-    def parsed(self, name: str, parse: Callable[[str], float], bare: float = 1) -> list[float | None]:
-        """Figures that are not negative. A plain number counts `bare` units, and `parse` reads the rest."""
-        if name not in self:
-            return [None] * len(self)
-        cells, unit = self._columns[name], self._units.get(name, "")
-        if not unit and self._marks_decimals_with() != ",":
-            try:  # the usual case, at a million rows a second
-                values = [float(cell) * bare for cell in cells]
-                if not values or (min(values) >= 0 and math.isfinite(sum(values))):
-                    return list(values)
-            except ValueError:
-                pass
-        return [self._figure(name, row, cell.strip(), unit, parse, bare) for row, cell in enumerate(cells)]
-
-    def _figure(
-        self, name: str, row: int, cell: str, unit: str, parse: Callable[[str], float], bare: float
-    ) -> float | None:
-        if cell.lower() in _UNKNOWN:
-            return None
-        try:
-            text = cell if cell.isdigit() else self._plain(cell)
-            is_bare = text[-1].isdigit() and ":" not in text and not re.search(r"[a-df-z]", text, re.IGNORECASE)
-            value = float(text) * bare if is_bare and not unit else parse(text + unit if is_bare else text)
-            if not 0 <= value < math.inf:
-                raise ValueError("it is negative" if value < 0 else "it is too large")
-        except (ValueError, OverflowError) as error:
-            reason = "it is not a number" if str(error).startswith("could not") else error
-            problem = f"{self.where(row)}: cannot use {cell[:40]!r} as {name}, because {reason}"
-            if self.problems is None:
-                raise InputError(problem) from None
-            self.problems.setdefault(row, problem)
-            return None
-        return value
-
-    def _plain(self, cell: str) -> str:
-        """Without the marks between thousands, and with a decimal point."""
-        found = _FIGURE.fullmatch(cell.lstrip("'$€£").replace("\u00a0", " "))
-        if not found:
-            return cell
-        figure, mark = re.sub(r"[' \u202f](?=\d{3}(?!\d))", "", found[1]), self._marks_decimals_with()
-        if "," in figure and not mark and _ONE_GROUP.fullmatch(figure):
-            raise InputError(
-                f"{self.label}: the comma in {cell!r} may mark decimals or thousands: write it without, or with a point"
-            )
-        grouping = "." if mark == "," else ","
-        if grouping in figure and not re.fullmatch(rf"[-+]?\d{{1,3}}(?:\{grouping}\d{{3}})+(?:[.,]\d+)?", figure):
-            raise ValueError("this file marks decimals in two ways")
-        return figure.replace(grouping, "").replace(",", ".") + found[2]
-
-    def _marks_decimals_with(self) -> str:
-        """ "." or ",", by the figures that can be read in only one way; "" if there are none."""
-        if self._decimal_mark is None:
-            columns = (cells for name, cells in self._columns.items() if name not in ("ports", "after", "id", "name"))
-            sample = [cell.strip() for cells in columns for cell in cells[:2000] if "," in cell or "." in cell]
-            commas, points = (
-                sum(map(bool, map(sure.match, sample))) for sure in (_SURE_DECIMAL_COMMA, _SURE_DECIMAL_POINT)
-            )
-            self._decimal_mark = "," if commas > points else "." if points else ""
-        return self._decimal_mark
+    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+    return "\n" + fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def read_table(path: str, known: Collection[str]) -> Table:
     return parse_table(read_text(path), path, known)
 
 
+def is_json(text: str) -> bool:
+    return bool(_JSON_START.match(text))
+
+
 def parse_table(text: str, label: str, known: Collection[str]) -> Table:
     """The header is the line with the most `known` columns, so titles and remarks may stand above it."""
-    if re.match(r"\s*(?:\{|\[\s*[{\]])", text):
+    if is_json(text):
         return table_of_objects(parse_json(text, label), label)
+    skipped, separator = _find_header(list(islice(io.StringIO(text), _HEADER_WITHIN_LINES)), label, known)
+    try:
+        return _delimited(text, label, skipped, separator, quoted=True)
+    except InputError:
+        if separator != "\t" or '"' not in text:
+            raise
+        return _delimited(text, label, skipped, separator, quoted=False)  # most writers of TSV quote nothing
+
+
+def _delimited(text: str, label: str, skipped: int, separator: str, quoted: bool) -> Table:
     lines = io.StringIO(text)
-    skipped, separator = _find_header(list(islice(lines, _HEADER_WITHIN_LINES)), label, known)
-    lines.seek(0)
     csv.field_size_limit(1 << 24)
     reader = csv.reader(
-        islice(lines, skipped, None), delimiter=separator, skipinitialspace=separator != "\t", strict=separator != "\t"
+        islice(lines, skipped, None),
+        delimiter=separator,
+        skipinitialspace=separator != "\t",
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
     rows, places = [], []
+    doubts: dict[str, list[int]] = {}
     try:
         titles = next(reader)
         width = max((index + 1 for index, title in enumerate(titles) if title.strip()), default=0)
         for row in reader:
-            if len(row) != width or not row[0] or row[0][0] in "# -" or row[0] == titles[0]:
-                if row == titles or not "".join(row).strip(" \t-+=") or (row[0].startswith("#") and not any(row[1:])):
+            place = skipped + reader.line_num
+            if len(row) != width or not row[0] or row[0][0] in "# -(" or row[0] == titles[0]:
+                joined = "".join(row).strip()
+                if row == titles or not joined.strip(" \t-+=:") or _ROW_COUNT.fullmatch(joined):
+                    continue
+                if re.match(r"\s*#(?!\d)", row[0]):
+                    if any(row[1:]):
+                        doubts.setdefault("left out as a comment, for its #", []).append(place)
                     continue
                 if any(map(str.strip, row[width:])):
                     raise csv.Error(
                         f"it has {len(row)} cells for {width} columns: quote the cells that hold {separator!r}"
                     )
-                if len(row) < width and not text.endswith("\n") and lines.tell() == len(text):
-                    raise csv.Error("the file ends in the middle of this row")
+                if len(row) < width:
+                    if not text.endswith("\n") and lines.tell() == len(text):
+                        raise csv.Error("the file ends in the middle of this row")
+                    doubts.setdefault("too few cells, so the last columns are taken as unknown", []).append(place)
                 row = (row + [""] * width)[:width]
             rows.append(row)
-            places.append(skipped + reader.line_num)
+            places.append(place)
     except csv.Error as error:
         raise InputError(f"{label}, line {skipped + reader.line_num}: {error}") from None
-    return Table(label, titles[:width], rows, places)
+    if _ends_in_total(rows):
+        rows.pop()
+        doubts["left out as the total of the rows above"] = [places.pop()]
+    # Spreadsheets write semicolons where the comma marks decimals, and the point thousands.
+    table = Table(label, titles[:width], rows, places, points_may_group=separator == ";")
+    for doubt, (first, *others) in doubts.items():
+        table.notes.append(f"{label}, line {first}{f' and {len(others):,} more' if others else ''}: {doubt}")
+    return table
+
+
+def _ends_in_total(rows: list[list[str]]) -> bool:
+    """By its name and a sum that comes out, since a task may be named `total`."""
+    if len(rows) < 2 or rows[-1][0].strip(" :").lower() not in ("total", "totals", "grand total", "sum"):
+        return False
+    if any(row[0] == rows[-1][0] for row in rows[:-1]):
+        return False
+    for cells in zip(*rows, strict=True):
+        with suppress(ValueError):
+            *parts, total = (float(cell.replace(",", ".") or 0) for cell in cells)
+            if total and math.isclose(sum(parts), total, rel_tol=1e-3):
+                return True
+    return False
 
 
 def _find_header(lines: list[str], label: str, known: Collection[str]) -> tuple[int, str]:
@@ -291,12 +186,14 @@ def table_of_objects(document: Any, label: str) -> Table:
     titles: dict[str, str] = {}
     names = {key: column_name(key) for key in dict.fromkeys(key for row in document for key in row)}
     for key, name in names.items():
-        titles.setdefault(name, key)
-    named = ({names[key]: value for key, value in row.items()} for row in document)
+        if column_unit(titles.setdefault(name, key)) != column_unit(key):
+            raise InputError(f"{label} has both {titles[name]!r} and {key!r}: use one key, with one unit")
+    try:
+        named = [_without_repeats([(names[key], value) for key, value in row.items()]) for row in document]
+    except ValueError as error:
+        raise InputError(f"{label}: {error} in one row: remove one") from None
     rows = [[_cell(row.get(name)) for name in titles] for row in named]
-    table = Table(label, list(titles.values()), rows, range(1, len(rows) + 1), "row")
-    table._decimal_mark = "."
-    return table
+    return Table(label, list(titles.values()), rows, range(1, len(rows) + 1), "row", decimal_mark=".")
 
 
 def _cell(value: Any) -> str:

@@ -1,12 +1,13 @@
 """Amounts and durations as people write them. Each parser raises ValueError with a reason."""
 
 import re
+from decimal import Decimal
 
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) *([a-zµ]*)")
 _BYTE_UNIT = re.compile(r"(?:([kmgtp])(i?))?(b|bytes?|)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "": 1, "s": 1, "sec": 1, "seconds": 1, "m": 60, "min": 60,
             "minutes": 60, "h": 3600, "hours": 3600, "d": 86400, "days": 86400}  # fmt: skip
-_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d(?:\.\d*)?)")
+_CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d(?:\.\d*)?)")
 
 
 def split_unit(text: str) -> tuple[float, str]:
@@ -41,7 +42,7 @@ def parse_duration(text: str) -> float:
         raise ValueError("it is no duration, such as 90, 10ms, 1h 30m or 01:30:00")
     if len(parts) > 1 and not all(unit for _, unit in parts):
         raise ValueError("a part of it has no unit")
-    # Dividing keeps 10ms exactly 0.01.
-    return sum(
-        float(n) * _SECONDS[unit] if _SECONDS[unit] >= 1 else float(n) / round(1 / _SECONDS[unit]) for n, unit in parts
-    )
+    if any(number[0] == "-" for number, _ in parts):
+        raise ValueError("it is negative")
+    # In decimal, so that 0.1ms is the same float as 0.0001.
+    return float(sum(Decimal(number) * Decimal(str(_SECONDS[unit])) for number, unit in parts))

@@ -17,6 +17,7 @@ from ioprofile.cli.table_options import events_from
 from ioprofile.collectors.choose import NAMES, choose
 from ioprofile.errors import UsageError
 from ioprofile.text import visible
+from ioprofile.units import bytes_in, parse_duration, split_unit
 
 if TYPE_CHECKING:
     from ioprofile.collectors.base import Collector, Options, Reason, Target
@@ -55,19 +56,19 @@ def _pid(text: str) -> int:
 
 def _seconds(text: str) -> float:
     """pt-ioprofile hands this to sleep(1), so its suffixes work too."""
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)([smhd]?)", text.strip())
-    seconds = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else 0
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := parse_duration(text)) < math.inf:
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
 
 
 def _size(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,20}(?:\.\d*)?) *(?:([kmgt])(i?))?b?", text.strip().lower())
-    if not found or not float(found[1]):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
-    unit: int = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
-    return int(float(found[1]) * unit)
+    with contextlib.suppress(ValueError):
+        number, unit = split_unit(text)
+        size = number * bytes_in(f"{unit}b" if unit in ("k", "m", "g", "t") else unit)  # --max-size 1G is decimal
+        if 1 <= size < math.inf:
+            return int(size)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
 
 
 def capture(args: argparse.Namespace, query: Query, banner: TextIO) -> CallsTable:

@@ -18,6 +18,8 @@ COMMANDS = {
     "diff": "ioprofile.cli.diff",
     "export": "ioprofile.cli.export",
     "doctor": "ioprofile.cli.doctor",
+    "nodes": "ioprofile.cli.nodes",
+    "agent": "ioprofile.cli.agent",
     "bench": "ioprofile.cli.bench",
 }
 

@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ioprofile.aggregate.reader import read_captures
@@ -14,12 +15,12 @@ from ioprofile.aggregate.table import CallsTable, Detail, Event, Query
 from ioprofile.cli.console import progress
 from ioprofile.errors import UsageError
 from ioprofile.syscalls import CALLS, FAMILIES
+from ioprofile.units import parse_duration
 
 if TYPE_CHECKING:
     from ioprofile.aggregate.roles import Roles
 
-_SECONDS_IN = {"m": 60, "min": 60, "h": 3600, "d": 86400}
-_EXPONENTS = {"ns": "e-9", "us": "e-6", "µs": "e-6", "ms": "e-3"}
+_LONGEST_SECONDS = 1e9 * 86400
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(ns|us|µs|ms|s|m|min|h|d|)", text.strip().lower())
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 500us, 10ms, 1s or 5m")
-    return float(found[1] + _EXPONENTS.get(found[2], "")) * _SECONDS_IN.get(found[2], 1)
+    with suppress(ValueError):
+        if (seconds := parse_duration(text)) < _LONGEST_SECONDS:
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 500us, 10ms, 1s or 5m")
 
 
 def positive(text: str) -> int:

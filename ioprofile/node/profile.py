@@ -3,12 +3,11 @@
 import json
 import math
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TextIO
 
 from ioprofile.errors import InputError, UsageError
-from ioprofile.tabular import Table, parse_json, parse_table, read_text, table_of_objects
+from ioprofile.tabular import Table, is_json, parse_json, parse_table, read_text, table_of_objects
 
 FORMAT = "ioprofile.node"
 VERSION = 1
@@ -65,6 +64,8 @@ def read_nodes(path: str, notes: list[str]) -> list[Node]:
         if node.name in seen:
             raise InputError(f"{path} has two nodes named {node.name!r}: remove one, or bench it with another --name")
         seen.add(node.name)
+    if zero := next(((node, key) for node in nodes for key, each in node.scores.items() if not each.value), None):
+        notes.append(f"{path}: a score of 0, such as {zero[1]} of {zero[0].name}, counts as not measured")
     return nodes
 
 
@@ -77,7 +78,7 @@ def reference_among(nodes: list[Node], name: str | None) -> Node:
 
 def _read_file(path: str, notes: list[str]) -> list[Node]:
     text = read_text(path)
-    if not re.match(r"\s*(?:\{|\[\s*[{\]])", text):
+    if not is_json(text):
         return _from_table(parse_table(text, path, _COLUMNS), notes)
     document = parse_json(text, path)
     profiles = document if isinstance(document, list) else [document]
@@ -91,22 +92,26 @@ def _from_profile(profile: Any, path: str) -> Node:
         details = dict(profile)
         if details.pop("format", FORMAT) != FORMAT:
             raise InputError(f"{path} is not a node profile: make one with `ioprofile bench`")
-        if details.pop("version", VERSION) > VERSION:
+        if _figure(details.pop("version", VERSION)) > VERSION:
             raise InputError(f"{path} was written by a newer ioprofile: upgrade to read it")
         name, price = details.pop("name"), details.pop("price", None)
         if not name or not isinstance(name, str):
             raise ValueError("its name is empty")
         capacity = {key: _figure(value) for key, value in details.pop("capacity", {}).items() if value is not None}
-        scores = {
-            key: Score(_figure(each["value"]), str(each.get("unit", "")), str(each["method"]), each.get("spread"))
-            for key, each in details.pop("scores", {}).items()
-            if each["value"] is not None
-        }
+        scores = {key: _score(each) for key, each in details.pop("scores", {}).items() if each["value"] is not None}
         return Node(name, capacity, scores, None if price is None else _figure(price), details)
     except KeyError as error:
         raise InputError(f"{path} lacks the key {error}: make the profile again with `ioprofile bench`") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path} is a damaged profile ({error}): make it again with `ioprofile bench`") from None
+
+
+def _score(fields: Any) -> Score:
+    method, spread = fields["method"], fields.get("spread")
+    if not isinstance(method, str) or not method.strip():
+        raise ValueError("a score has no method")
+    unit = str(fields.get("unit") or "")
+    return Score(_figure(fields["value"]), unit, method.strip(), None if spread is None else _figure(spread))
 
 
 def _figure(value: Any) -> float:
