@@ -85,22 +85,18 @@ def _record_task(args: argparse.Namespace, command: list[str], wants_table: bool
         if wants_table:
             reader.feed(piece)
 
-    kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
-    tap = Tap(live.options_for(args, report.query), feed, kept)
-    try:
-        record = run_task(
-            command, args.task, node=args.node, inputs=args.input or (), collector=args.collector, tap=tap
-        )
-    finally:
-        if kept:
-            kept.close()
+    def keep() -> KeptFile | None:
+        return None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
+
+    tap = Tap(live.options_for(args, report.query), feed, keep)
+    record = run_task(command, args.task, node=args.node, inputs=args.input or (), collector=args.collector, tap=tap)
     cpu = None if record.runtime_s is None else round(record.runtime_s * (record.cpu_percent or 0) / 100, 6)
     try:
         append_record(history, record, cpu_s=cpu)
     except IoprofileError:
         note(summary(record))  # the figures may have taken hours
         raise
-    if not is_captured and (wants_table or kept):
+    if not is_captured and (wants_table or args.save_samples):
         note("there is no table or capture without eBPF: --collector strace gives them, in place of the runtime")
     if wants_table and is_captured:
         report.show(reader.finish(), sys.stderr)

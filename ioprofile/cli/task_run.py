@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import signal
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +34,7 @@ class Tap(NamedTuple):
 
     options: Options
     feed: Callable[[bytes], None]
-    kept: KeptFile | None = None
+    keep: Callable[[], KeptFile | None] = lambda: None  # opens the file for the capture
 
 
 def default_node() -> str:
@@ -125,23 +124,32 @@ def _capture(
         meter.release()
         yield lambda elapsed: None
 
+    def release_untraced(error: CaptureError) -> None:
+        if is_attached or name != "auto":
+            raise error
+        cause = str(error).partition(": ")[0]
+        say(f"measuring with /proc and rusage, so without I/O time by class ({cause}; see ioprofile doctor)")
+        meter.release()
+
+    try:
+        collector = choose("ebpf" if name == "auto" else name)
+    except CaptureError as error:
+        release_untraced(error)
+        return None
+    options, kept = replace(wanted, histograms=True), tap.keep() if tap else None
     try:
         live.stream(
-            choose("ebpf" if name == "auto" else name),
+            collector,
             launch.process,
-            replace(wanted, histograms=True),
+            options,
             feed,
-            kept=tap.kept if tap else None,
+            kept=kept,
             seconds=math.inf,
             caught=caught,
             while_attached=release(),
         )
     except CaptureError as error:
-        if is_attached or name != "auto":
-            raise
-        cause = str(error).partition(": ")[0]
-        say(f"measuring with /proc and rusage, so without I/O time by class ({cause}; see ioprofile doctor)")
-        meter.release()
+        release_untraced(error)
         return None
     return reader.finish()
 
