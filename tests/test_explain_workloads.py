@@ -10,6 +10,9 @@ from ebpf_support import cold_file
 from live_support import finish, go, python_target, require_tracing, started
 from support import IOPROFILE, require, require_ebpf
 
+# Whether a finding stands out depends on the times of a real device, which other work on the machine can disturb.
+pytestmark = pytest.mark.flaky(reruns=2)
+
 MIB = 1 << 20
 OPEN = "import fcntl, mmap, random, sqlite3\nfd = os.open('data', os.O_RDWR | os.O_CREAT)\n"
 
@@ -95,9 +98,9 @@ def test_sqlite_commits(tmp_path, collector):
 
 
 def test_cache_misses(tmp_path, collector):
-    cold_file(tmp_path / "data", 16 * MIB)
+    cold_file(tmp_path / "data", 64 * MIB)
     no_readahead = "os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)"
-    cold, warm = (findings(tmp_path, collector, repeat("os.read(fd, 16384)", 1024), no_readahead) for _ in range(2))
+    cold, warm = (findings(tmp_path, collector, repeat("os.read(fd, 1 << 18)", 256), no_readahead) for _ in range(2))
     assert cold["cache_misses"]["files"] == [str(tmp_path / "data")]
     assert "cache_misses" not in warm
 

@@ -1,7 +1,7 @@
 """One check for each fault. docs/explain.md gives the reason for each threshold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from ioprofile.aggregate.findings_advice import GRAVE_ERRORS, advice_for, advice_for_errors
 from ioprofile.aggregate.findings_ledger import Finding, Ledger, by_file, bytes_in, calls_in, latency
@@ -124,25 +124,28 @@ def sync_bound(ledger: Ledger) -> Iterator[Finding]:
         if (latency(part, 0.5) or 0) - ledger.tracer_stop >= _SYNCHRONOUS_WRITE
         for row in part
     ]
-    rows += synchronous
-    on_logs = [row for row in rows if ledger.role_of(row.filename) in _COMMIT_LOGS]
-    are_commits = 2 * calls_in(on_logs) >= calls_in(rows)
-    if are_commits:
-        rows = on_logs  # no commit waits for a checkpoint's syncs
+    for are_commits in (True, False):  # no commit waits for a checkpoint's syncs
+        theirs = [row for row in rows + synchronous if (ledger.role_of(row.filename) in _COMMIT_LOGS) == are_commits]
+        yield from _sync_finding(ledger, theirs, written, are_commits)
+
+
+def _sync_finding(
+    ledger: Ledger, rows: list[Row], written: Mapping[str, list[Row]], are_commits: bool
+) -> Iterator[Finding]:
     stands_out = ledger.is_costly(rows) if ledger.has_times else ledger.is_frequent(rows, _SYNC_RATE)
     if calls_in(rows) < _REPEATED or not stands_out:
         return
     flushed = sum(bytes_in(written.get(name, ())) for name in by_file(rows)) / calls_in(rows)
     after = f", after {human_bytes(flushed)} of writes each" if flushed else ""
     evidence = [f"{ledger.how_many(rows, 'sync')}{after}.", *_spread(ledger, rows)]
-    if synchronous:
+    if synchronous := [row for row in rows if row.direction == "write"]:
         evidence.append(f"{calls_in(synchronous):,} of them are log writes so slow that they suggest O_DSYNC.")
 
     def advice(files: list[str]) -> list[str]:
         if not are_commits:
             return advice_for("syncs", map(ledger.engine_of, files))
-        logs = [name for name in by_file(on_logs) if ledger.role_of(name) != "binlog"]
-        binlogs = [row.filename for row in on_logs if ledger.role_of(row.filename) == "binlog"]
+        logs = [name for name in by_file(rows) if ledger.role_of(name) != "binlog"]
+        binlogs = [row.filename for row in rows if ledger.role_of(row.filename) == "binlog"]
         return advice_for("commits", map(ledger.engine_of, logs)) + advice_for("binlog", map(ledger.engine_of, binlogs))
 
     title = "Commits wait for the log to be synced" if are_commits else "Small writes wait to be synced"
