@@ -64,6 +64,18 @@ open("result", "wb").write(os.urandom(1 << 20))"""
     assert run(folder, *python(code))[1].disk_bytes == pytest.approx(4 * MIB, rel=0.05)
 
 
+def test_an_orphans_cpu_time_counts(folder):
+    code = """import os, time
+ended, held = os.pipe()
+if not os.fork():
+    if not os.fork():
+        while time.process_time() < 0.4: pass
+    os._exit(0)
+os.close(held); os.read(ended, 1)"""
+    record = run(folder, *python(code))[1]
+    assert 0.35 < record.runtime_s * record.cpu_percent / 100 < 0.7
+
+
 def test_io_by_class(folder):
     require_ebpf()
     code = """import mmap, os

@@ -1,6 +1,7 @@
 """What a launched tree of processes uses, from /proc and rusage. It needs no privilege and traces nothing."""
 
 import contextlib
+import ctypes
 import os
 import re
 import stat
@@ -10,12 +11,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ioprofile.collectors.launch import Launch
-from ioprofile.collectors.process import Process, numbered_entries, proc_text, tree_of
+from ioprofile.collectors.process import Process, all_processes, numbered_entries, proc_text, tree_of
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 _PAUSE_PER_WORK = 30  # after the first moments, sampling takes about 3% of one core at most
 _EXEC_SLACK = 2 << 20  # what the forked interpreter may still touch between the gate and exec
 _CLOCK_SLACK_NS = 20_000_000  # files are stamped by a coarse clock
+_PR_SET_CHILD_SUBREAPER = 36
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -49,6 +51,8 @@ class Meter:
         self._threads: list[threading.Thread] = []
 
     def release(self) -> None:
+        self._own_children = _children(os.getpid())  # the command, and a collector's programs
+        _adopt_orphans(True)
         self._started, self._began = time.time(), time.monotonic()
         self._launch.release()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._await_end, self._watch)]
@@ -60,6 +64,9 @@ class Meter:
         """Returns once the command has ended, or at once if it never ran."""
         for thread in self._threads:
             thread.join()
+        if self._threads:
+            self._find_members()
+        _adopt_orphans(False)
         self._io_after = self._counters()
         if self._io_file is not None:
             os.close(self._io_file)
@@ -103,12 +110,17 @@ class Meter:
                 return
 
     def _find_members(self) -> None:
-        self._members = _tree(self._members)
-        inside = {os.getpid(), *(process.pid for process in self._members)}
+        adopted = filter(None, map(Process.at, _children(os.getpid()) - self._own_children))
+        self._members = _tree(list(dict.fromkeys([*self._members, *adopted])))
         for process in self._members:
-            if process.parent not in inside and (ticks := proc_text(f"{process.pid}/stat").rpartition(")")[2]):
-                cpu = sum(map(int, ticks.split()[11:15])) / os.sysconf("SC_CLK_TCK")
-                self._orphans[process] = cpu, process.io_counters() or self._orphans.get(process, (0, {}))[1]
+            if process.parent == os.getpid() and process != self._launch.process:
+                ticks = proc_text(f"{process.pid}/stat").rpartition(")")[2].split()[11:15]
+                cpu = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+                io = process.io_counters() or self._orphans.get(process, (0, {}))[1]
+                with contextlib.suppress(ChildProcessError):
+                    has_ended, _, spent = os.wait4(process.pid, os.WNOHANG)
+                    cpu = spent.ru_utime + spent.ru_stime if has_ended else cpu
+                self._orphans[process] = cpu, io
 
     def _sample_memory(self) -> None:
         sizes = {process.pid: _memory(f"{process.pid}/status") for process in self._members}
@@ -136,11 +148,22 @@ def _tree(known: list[Process]) -> list[Process]:
     tree = [now for process in known if (now := Process.at(process.pid)) and now == process]
     seen = {process.pid for process in tree}
     for process in tree:
-        for thread in numbered_entries(f"{process.pid}/task"):
-            fresh = set(map(int, proc_text(f"{process.pid}/task/{thread}/children").split())) - seen
-            seen |= fresh
-            tree += filter(None, map(Process.at, fresh))
+        fresh = _children(process.pid) - seen
+        seen |= fresh
+        tree += filter(None, map(Process.at, fresh))
     return tree
+
+
+def _children(pid: int) -> set[int]:
+    if not _LISTS_CHILDREN:
+        return {process.pid for process in all_processes() if process.parent == pid}
+    lists = (proc_text(f"{pid}/task/{thread}/children") for thread in numbered_entries(f"{pid}/task"))
+    return {int(child) for each in lists for child in each.split()}
+
+
+def _adopt_orphans(wanted: bool) -> None:
+    """Otherwise a process whose parent exits between two samples goes to init, and its work is never seen."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (wanted, 0, 0, 0)))
 
 
 class _WrittenFiles:
