@@ -32,7 +32,7 @@ def build_parser() -> Parser:
         "--dir",
         action="append",
         metavar="DIR",
-        help="a folder on the disk to measure; repeats, and the first gives the node's scores (default: the current one)",
+        help="a folder on a disk to measure; repeats, and the first gives the node's scores (default: .)",
     )
     add("--name", help="the node's name (default: the host name)")
     add(

@@ -166,6 +166,7 @@ class Scratch:
     def _fio(self, work: Workload, seconds: float) -> float:
         """Calls per second."""
         ramp = min(THROTTLE_PERIOD, seconds / 3) if work.block == SMALL else 0
+        # No gtod_reduce: with it fio looks at the clock so seldom that a slow disk overruns the time by far.
         options = {
             "name": "bench",
             "filename": f"/proc/self/fd/{self._descriptor}",
@@ -178,7 +179,6 @@ class Scratch:
             "fsync": int(work.fsync),
             "fdatasync": int(work.writes and not self.direct and not work.fsync),
             "randrepeat": 0,
-            "gtod_reduce": 1,
             "disk_util": 0,
             "thread": 1,  # a forked job would outlive fio
             "time_based": 1,

@@ -29,7 +29,7 @@ def fingerprint(dirs: Iterable[str]) -> dict[str, str]:
         "machine": capacity.text_of("/sys/class/dmi/id/product_name"),
         "kernel": platform.release(),
         "cpus": f"{capacity.cpus():g}",
-        "memory": f"{capacity.memory() / 2**30:.2g} GiB",  # the kernel keeps a little more or less at each boot
+        "memory": _roughly(capacity.memory()),
         "io_limits": " ".join(" ".join(limits).split()),
     } | {f"mount:{os.path.abspath(folder)}": _file_system(folder) for folder in dirs}
 
@@ -41,4 +41,10 @@ def _file_system(folder: str) -> str:
         return "absent"
     mount = capacity.mount_of(folder)
     options = ",".join(sorted(set(filter(_SPEED_OPTIONS.fullmatch, mount.options.split(",")))))
-    return f"{mount.source} on {mount.point} type {mount.type} ({options}), {status.f_blocks * status.f_frsize / 2**30:.2g} GiB"
+    size = _roughly(status.f_blocks * status.f_frsize)
+    return f"{mount.source} on {mount.point} type {mount.type} ({options}), {size}"
+
+
+def _roughly(size: int) -> str:
+    """Two digits: the kernel keeps a little more or less memory at each boot."""
+    return f"{float(f'{size / 2**30:.2g}'):g} GiB"
