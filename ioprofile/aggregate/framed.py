@@ -29,8 +29,8 @@ _Key = tuple[int, int, int, str, int, float | None, int, int, int]
 class FramedReader:
     """Takes the bytes in pieces of any size. Captures that were joined give a table each."""
 
-    def __init__(self, query: Query, label: str) -> None:
-        self._query, self._label = query, label
+    def __init__(self, query: Query, label: str, remembered_names: int = _REMEMBERED_NAMES) -> None:
+        self._query, self._label, self._remembered_names = query, label, remembered_names
         self._unread = bytearray()
         self._captures: list[_Capture] = []
         self._damaged = False
@@ -42,7 +42,7 @@ class FramedReader:
         unread += data
         while len(unread) - position >= len(frames.MAGIC):
             if unread.startswith(frames.MAGIC, position):
-                self._captures.append(_Capture(self._query, self._label))
+                self._captures.append(_Capture(self._query, self._label, self._remembered_names))
                 position += len(frames.MAGIC)
                 continue
             kind, length, checksum = frames.HEAD.unpack_from(unread, position)
@@ -81,8 +81,8 @@ class FramedReader:
 
 
 class _Capture:
-    def __init__(self, query: Query, label: str) -> None:
-        self._query, self._label = query, label
+    def __init__(self, query: Query, label: str, remembered_names: int) -> None:
+        self._query, self._label, self._remembered_names = query, label, remembered_names
         self.facts: dict[str, Any] = {}
         self._coverage = Coverage("")
         self._calls: list[str | None] = []  # None: not wanted, as in _names
@@ -128,8 +128,8 @@ class _Capture:
         self.facts |= checked(facts)
 
     def _read_names(self, names: list[tuple[int, str, bool]]) -> None:
-        if len(self._names) > _REMEMBERED_NAMES:  # a collector announces again whatever is still in use
-            self._names = dict(islice(self._names.items(), _REMEMBERED_NAMES // 2, None))
+        if len(self._names) > self._remembered_names:  # a collector announces again whatever is still in use
+            self._names = dict(islice(self._names.items(), self._remembered_names // 2, None))
         for number, name, is_storage in names:
             self._names.pop(number, None)
             wanted = (kinds.may_be_storage(name) and is_storage) or self._query.all_fds

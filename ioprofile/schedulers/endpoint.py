@@ -1,0 +1,62 @@
+"""Serves /metrics."""
+
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from ioprofile.errors import IoprofileError
+
+_MOST_CLIENTS = 16
+
+
+@contextmanager
+def serving(address: tuple[str, int], render: Callable[[], str]) -> Iterator[str]:
+    """Yields the URL. Idle clients cost a bounded number of threads, each for a bounded time."""
+    room, is_v6 = threading.BoundedSemaphore(_MOST_CLIENTS), ":" in address[0]
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            if self.path.partition("?")[0] != "/metrics":
+                self.send_error(404, "Try /metrics")
+                return
+            body = render().encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """A line for each scrape would bury the agent's own."""
+
+    class Server(ThreadingTCPServer):
+        address_family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
+        def verify_request(self, request: Any, client_address: Any) -> bool:
+            return room.acquire(blocking=False)
+
+        def finish_request(self, request: Any, client_address: Any) -> None:
+            try:
+                with suppress(OSError):  # the client left
+                    super().finish_request(request, client_address)
+            finally:
+                room.release()
+
+    host = f"[{address[0]}]" if is_v6 else address[0]
+    try:
+        server = Server(address, Handler)
+    except OSError as error:
+        raise IoprofileError(f"cannot listen on {host}:{address[1]}: {error.strerror}; change listen") from error
+    with server:
+        threading.Thread(target=server.serve_forever, args=(1,), daemon=True).start()
+        try:
+            yield f"http://{host}:{server.server_address[1]}/metrics"
+        finally:
+            server.shutdown()

@@ -1,0 +1,33 @@
+[configuration]
+An unknown key is an error. This measures the node, watches one program, and serves 127.0.0.1:9745:
+.PP
+.nf
+.RS
+\&[profile]
+dirs = ["/scratch"]
+\&[[watch]]
+process = "mariadbd"
+.RE
+.fi
+.TP
+.B top level
+roles (a file of rules), scan_interval (2s).
+.TP
+.B publish
+listen, textfile, nfd, interval (15s).
+.TP
+.B profile
+path (/var/lib/ioprofile/node.json), dirs, name, engine, bench_time, reference, refresh (true), max_age (7d),
+check_interval (60s), max_busy (0.2).
+.TP
+.B watch
+process or cgroup, name, collector (auto, ebpf or proc), max_groups (32).
+Only eBPF knows roles, mounts and times.
+
+[environment]
+.TP
+.B IOPROFILE_NODE_NAME
+The node's name, where the settings give none.
+
+[exit status]
+0 after SIGTERM or SIGINT, 2 for wrong usage, 1 for any other failure.
