@@ -47,7 +47,7 @@ spec:
             timeoutSeconds: 5
           # No limits: the bench would measure them, and not the node.
           resources:
-            requests: {cpu: 20m, memory: 192Mi}
+            requests: {cpu: 20m, memory: 256Mi}
           securityContext:
             privileged: true
           volumeMounts:
