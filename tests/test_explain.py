@@ -72,7 +72,7 @@ def test_no_time_is_at_stake_twice(tmp_path, seed):
                 f'open("{name}", O_RDONLY) = -1 EACCES (Permission denied)',
             ]
         )
-        calls.append((text, 0.3 if rng.random() < 0.002 else 0.001))
+        calls.append((text, 0.3 if rng.random() < 0.002 else 0.003 if "fsync" in text else 0.001))
     found = stakes(log_of(tmp_path / "log", calls))
     assert len(found) >= 4
     assert sum(found.values()) <= sum(seconds for _, seconds in calls)

@@ -11,7 +11,7 @@ from typing import IO, Any
 from ioprofile.errors import InputError
 
 CHUNK_BYTES = 1 << 18  # stays in the CPU cache between the read and the scan
-_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
+CODECS_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 
 
 class _Counted(io.RawIOBase):
@@ -43,14 +43,14 @@ class Source:
         try:
             with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as file:
                 head = file.read(6)
-                codec = next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+                codec = next((name for magic, name in CODECS_BY_MAGIC.items() if head.startswith(magic)), None)
                 stored = _Counted(file, head, self._on_read)
-                plain = self._decompressed(stored, codec, size) if codec else iter(lambda: stored.read(size), b"")
+                plain = self.decompressed(stored, codec, size) if codec else iter(lambda: stored.read(size), b"")
                 yield from _with_line_feeds(_without_byte_order_mark(plain))
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror or error}") from error
 
-    def _decompressed(self, stored: Any, codec: str, size: int) -> Iterator[bytes]:
+    def decompressed(self, stored: Any, codec: str, size: int) -> Iterator[bytes]:
         import bz2
         import gzip
         import lzma

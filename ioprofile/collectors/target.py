@@ -40,11 +40,11 @@ def by_pid(pid: int) -> Process:
 
 
 def _roots_named(name: str, everyone: dict[int, Process]) -> list[int]:
-    matches = {pid for pid, process in everyone.items() if _is_named(process, name) and process.is_running()}
+    matches = {pid for pid, process in everyone.items() if is_named(process, name) and process.is_running()}
     return sorted(pid for pid in matches if matches.isdisjoint(_ancestors(pid, everyone)))
 
 
-def _is_named(process: Process, name: str) -> bool:
+def is_named(process: Process, name: str) -> bool:
     if process.name == name:
         return True
     # The kernel keeps 15 bytes of a name; the command line has the rest.

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
-from ioprofile.aggregate.sources import _MAGIC, CHUNK_BYTES, Source
+from ioprofile.aggregate.sources import CHUNK_BYTES, CODECS_BY_MAGIC, Source
 from ioprofile.errors import InputError
 
-_CODECS = {**_MAGIC, b"\x50\x2a\x4d\x18": "zstd"}  # pzstd begins with a skippable frame
+_CODECS = {**CODECS_BY_MAGIC, b"\x50\x2a\x4d\x18": "zstd"}  # pzstd begins with a skippable frame
 _SUFFIXES = (".gz", ".tgz", ".bgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst")
 
 
@@ -93,7 +93,7 @@ def _never_wait(path: str, flags: int) -> int:
 class _Compressed(Source):
     def plain_size(self, stream: IO[bytes], codec: str, give_up: Callable[[], bool]) -> int:
         size = 0
-        for chunk in self._decompressed(stream, codec, CHUNK_BYTES):
+        for chunk in self.decompressed(stream, codec, CHUNK_BYTES):
             if give_up():
                 raise InputError(f"a signal came before {self.label} was measured")
             size += len(chunk)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ioprofile.collectors.process import Process, status_of
-from ioprofile.collectors.target import _is_named
+from ioprofile.collectors.target import is_named
 
 _MOST_READINGS = 4
 
@@ -18,7 +18,7 @@ def named_trees(name: str, everyone: list[Process], known: Iterable[Process]) ->
     others = [each for each in everyone if not each.is_kernel_thread and each.pid != os.getpid()]
     for process in others:
         children[process.parent].append(process)
-    found = [each for each in others if each in known or _is_named(each, name)]
+    found = [each for each in others if each in known or is_named(each, name)]
     for process in found:
         found += children.pop(process.pid, [])
     return list(dict.fromkeys(found))
