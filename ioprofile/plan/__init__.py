@@ -1,0 +1,1 @@
+"""Estimate, size and pack jobs."""
