@@ -1,1 +1,1 @@
-"""Estimate, size and pack jobs."""
+"""Estimate, size, pack and schedule jobs."""
