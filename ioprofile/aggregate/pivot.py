@@ -117,7 +117,7 @@ class View:
     @property
     def detail(self) -> Detail:
         """What a reader must keep to answer it."""
-        by_group = {"pid": Detail.THREADS, "process": Detail.THREADS, "stack": Detail.STACKS}
+        by_group = {"pid": Detail.THREADS, "process": Detail.THREADS, "stack": Detail.STACKS, "all": Detail.ANY_FILE}
         detail = by_group.get(self.group_by, Detail.NONE)
         if self.aggregate in QUANTILES:
             detail |= Detail.LATENCIES if self.cell == "times" else Detail.SIZES

@@ -1,5 +1,6 @@
 """Pick the command, and turn whatever stops it into one line."""
 
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,9 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(
+        200_000
+    )  # tables are millions of tuples without cycles, and scanning them takes a third of the time
     arguments = list(sys.argv[1:] if argv is None else argv)
     module = COMMANDS[arguments.pop(0)] if arguments and arguments[0] in COMMANDS else CLASSIC
     try:
