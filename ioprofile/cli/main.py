@@ -22,6 +22,7 @@ COMMANDS = {
     "nodes": "ioprofile.cli.nodes",
     "agent": "ioprofile.cli.agent",
     "bench": "ioprofile.cli.bench",
+    "estimate": "ioprofile.cli.estimate",
 }
 
 

@@ -1,0 +1,57 @@
+"""One task's model, and the errors that it makes on inputs that it was not shown."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ioprofile.plan import intervals
+from ioprofile.plan.estimate_methods import BySize, Model, Ratio, Runs
+from ioprofile.plan.regression import Floats, varies
+
+_FOLDS = 12
+_MAX_REPLAYS = 600
+_LIKE_SIZE = 2  # doublings
+
+
+def folds_by_input(sizes: Floats, count: int) -> NDArray[np.intp]:
+    """Runs of one input share a fold, or each would give the others away. With one input, every run stands alone."""
+    distinct, inputs = np.unique(sizes, return_inverse=True)
+    return (inputs if len(distinct) > 1 else np.arange(len(sizes))) % count
+
+
+class TaskModel:
+    def __init__(self, method: type[Model], runs: Runs, ratio: Ratio) -> None:
+        self.model = method(runs, ratio)
+        self._runs = runs = runs.where(np.isin(runs.nodes, list(self.model.groups)))
+        self.count = len(runs.sizes)
+        self.smallest, self.largest = self.model.smallest, self.model.largest
+        self.has_one_size = not varies(runs.sizes)
+        self._method, self._ratio = method, ratio
+        self._replays: tuple[Floats, Floats] | None = None
+        self._scatter = BySize(self._scatter_at)
+
+    def half_width(self, size: float) -> float:
+        """On a node where the task has run."""
+        beyond = self.model.doublings_beyond(size)
+        # With one size, the interval reaches from a fixed cost to a proportional one.
+        growth = beyond * (math.log(2) / 2 if self.has_one_size else intervals.PER_DOUBLING)
+        return math.hypot(self._scatter(min(max(size, self.smallest), self.largest)), growth)
+
+    def _scatter_at(self, size: float) -> float:
+        if self._replays is None:
+            self._replays = self._replay()
+        sizes, errors = self._replays
+        return intervals.half_width(errors[np.abs(np.log2(sizes / size)) <= _LIKE_SIZE], intervals.SCATTER)
+
+    def _replay(self) -> tuple[Floats, Floats]:
+        runs, sizes, errors = self._runs, [], []
+        folds = folds_by_input(np.ones(self.count) if self.has_one_size else runs.sizes, _FOLDS)
+        for fold in sorted(set(folds.tolist())) if self.count > 1 else ():
+            model, held = self._method(runs.where(folds != fold), self._ratio), runs.where(folds == fold)
+            step = 1 + self.count // _MAX_REPLAYS
+            for size, seconds, node in zip(*(column[::step].tolist() for column in held), strict=True):
+                if node in model.groups:  # the error of a transfer is counted apart
+                    sizes.append(size)
+                    errors.append(math.log(seconds / model.seconds(size, node)))
+        return np.array(sizes), np.array(errors)
