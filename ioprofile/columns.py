@@ -11,6 +11,7 @@ from ioprofile.units import bytes_in, parse_duration, split_unit
 _TEXT_COLUMNS = ("ports", "after", "id", "name", "node", "task", "command", "image")
 _UNSCALED = re.compile(r" *(?:cores?|v?cpus?|iops|(?:ops|events)/s|(?:[$€£]|usd|eur|gbp)(?:/h(?:our|r)?)?)$", re.I)
 _LONGEST_FIGURE = 100
+_REMEMBERED = 200_000
 _UNKNOWN = {"", "-", "na", "n/a", "nan", "null", "none", "#n/a"}
 _HEADER_UNIT = re.compile(r"(.+?) *[(\[]([^()\[\]]{1,12})[)\]]")
 _FIGURE = re.compile(r"([-+]?[\d.,' \u00a0\u202f]*\d)(.*)")
@@ -36,6 +37,10 @@ def column_unit(title: str) -> str:
     return found[2].strip() if found else ""
 
 
+def _are_bare(cells: Sequence[str]) -> bool:
+    return not any(cell[-1:].isalpha() or "%" in cell for cell in cells if cell.lower() not in _UNKNOWN)
+
+
 class Table:
     """Columns of text by their normalised names. A column that is absent is unknown in every row."""
 
@@ -48,10 +53,13 @@ class Table:
         place: str = "line",
         decimal_mark: str | None = None,
         points_may_group: bool = False,
+        prefer_bare: bool = False,
     ) -> None:
         self.label = label
         self.notes: list[str] = []
         self.problems: dict[int, str] | None = None  # set it to {} to collect bad cells by row, instead of stopping
+        self.broken: list[str] = []  # rows that did not fit the header: where, and why
+        self._read_before: dict[str, dict[str, float | None]] | None = None
         self._places, self._place = places, place
         self._columns: dict[str, Sequence[str]] = {}
         self._units: dict[str, str] = {}
@@ -61,7 +69,11 @@ class Table:
         for title, cells in zip(titles, zip(*rows, strict=True) if rows else [()] * len(titles), strict=True):
             name = column_name(title)
             if name in self._columns and (cells, column_unit(title)) != (self._columns[name], self._units[name]):
-                raise InputError(f"{label} has two columns named {name}: remove one")
+                was_bare, is_bare = _are_bare(self._columns[name]), _are_bare(cells)
+                if not prefer_bare or was_bare == is_bare:
+                    raise InputError(f"{label} has two columns named {name}: remove one")
+                if was_bare:
+                    continue
             if name:
                 self._columns[name], self._units[name] = cells, column_unit(title)
 
@@ -74,6 +86,12 @@ class Table:
     @property
     def names(self) -> list[str]:
         return list(self._columns)
+
+    def follow(self, earlier: "Table") -> None:
+        """As the next block of the same file, whose columns are each read in one way throughout."""
+        if earlier._marks_decimals_with():
+            self._decimal_mark, self._marks_conflict = earlier._decimal_mark, earlier._marks_conflict
+            self._read_before = earlier._read_before or {}
 
     def where(self, row: int) -> str:
         return f"{self.label}, {self._place} {self._places[row]}"
@@ -131,13 +149,24 @@ class Table:
             return [None] * len(self)
         cells, unit = self._columns[name], self._units.get(name, "")
         if not unit and self._marks_decimals_with() != "," and not self._may_group("."):
-            try:  # the usual case, at a million rows a second
-                values = [float(cell) * bare for cell in cells]
-                if not values or (min(values) >= 0 and math.isfinite(sum(values))):
-                    return list(values)
+            try:  # the usual case, at millions of rows a second
+                values = [None if cell in _UNKNOWN else float(cell) * bare for cell in cells]
+                if min(filter(None, values), default=0) >= 0 and math.isfinite(sum(filter(None, values))):
+                    return values
             except ValueError:
                 pass
-        return [self._figure(name, row, cell.strip(), unit, parse, bare) for row, cell in enumerate(cells)]
+        # Figures with units are rounded, so they repeat.
+        read = {} if self._read_before is None else self._read_before.setdefault(name, {})
+        if len(read) > _REMEMBERED:
+            read.clear()
+        values = list(map(read.get, cells))
+        for row, value in enumerate(values):
+            if value is None:
+                cell = cells[row]
+                if (value := read.get(cell)) is None:
+                    value = read[cell] = self._figure(name, row, cell.strip(), unit, parse, bare)
+                values[row] = value
+        return values
 
     def _figure(
         self, name: str, row: int, cell: str, unit: str, parse: Callable[[str], float], bare: float

@@ -5,7 +5,7 @@ import os
 
 from ioprofile.cli.console import note
 from ioprofile.errors import InputError, UsageError
-from ioprofile.history.reader import read_histories
+from ioprofile.history.reader import files_under, read_histories
 from ioprofile.history.record import History
 from ioprofile.node.profile import Node, read_nodes, reference_among
 from ioprofile.text import counted
@@ -14,7 +14,10 @@ _LISTED_ROWS = 10
 
 
 def add_history(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    text = "past runs: a file from `ioprofile run --history`, or a table; may repeat"
+    text = (
+        "past runs: a file from `ioprofile run --history`, a table, a Nextflow trace, Snakemake benchmarks, "
+        "`sacct -P`, resource_monitor summaries, WfFormat, or a folder of them; may repeat"
+    )
     parser.add_argument("--history", action="append", required=required, metavar="H", help=text)
 
 
@@ -30,7 +33,7 @@ def add_nodes(parser: argparse.ArgumentParser, positional: bool = False, require
 
 def files(args: argparse.Namespace) -> list[str]:
     """What these flags read, which -o must not replace."""
-    paths = list(getattr(args, "history", None) or ())
+    paths = [file for path in getattr(args, "history", None) or () for file in files_under(path)]
     if nodes := getattr(args, "nodes", None):
         paths += (
             [os.path.join(nodes, name) for name in os.listdir(nodes) if name.lower().endswith(".json")]
@@ -57,7 +60,7 @@ def load_history(args: argparse.Namespace) -> History:
     history = read_histories(args.history or ())
     unusable = history.unusable
     if args.history and not history.records:
-        cause = unusable[0] if unusable else "record some with `ioprofile run --history`"
+        cause = [*unusable[:1], *history.notes[:1], "record some with `ioprofile run --history`"][0]
         raise InputError(f"no usable runs in {', '.join(args.history)}: {cause}")
     for sentence in history.notes:
         note(sentence)

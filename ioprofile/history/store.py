@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import gc
 import json
 import math
 import os
@@ -14,6 +13,7 @@ from typing import Any
 from ioprofile.errors import InputError, IoprofileError
 from ioprofile.files import check_writable
 from ioprofile.history.record import History, IoClass, TaskRecord
+from ioprofile.history.rows import without_collection
 
 FORMAT, VERSION = "ioprofile.task", 1
 _OPENING = f'{{"format": "{FORMAT}"'
@@ -69,7 +69,7 @@ def append_record(path: str | os.PathLike[str], record: TaskRecord, **extra: obj
 def parse_own(text: str, label: str) -> History:
     history = History()
     decode, names = json.JSONDecoder().decode, dict[str | None, str | None]()
-    with _without_collection():
+    with without_collection():
         for number, line in enumerate(text.removeprefix("\ufeff").split("\n" if "\n" in text else "\r"), 1):
             if not (line := line.strip(" \t\r\0\ufeff")):
                 continue
@@ -112,18 +112,6 @@ def _io_class(fields: Any) -> IoClass:
     except (KeyError, TypeError, OverflowError):
         pass
     raise ValueError("a class of its io lacks calls, bytes or seconds")
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Records hold no cycles, and a search for them would walk the growing list again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,52 @@
+"""Nextflow's trace file. Bare figures are milliseconds and bytes, and its KB, MB and GB are powers of 1024."""
+
+import re
+
+from ioprofile.history.record import History
+from ioprofile.history.rows import Columns, moment, names, optional, outcomes, read_rows
+from ioprofile.tabular import Table
+from ioprofile.units import parse_duration
+
+_COLUMNS = ("name", "process", "status", "realtime", "task_id", "hash", "exit", "duration", "%cpu", "peak_rss")
+_TAG = re.compile(r" \(.*", re.DOTALL)
+
+
+def is_nextflow(header: set[str]) -> bool:
+    return bool(header & {"name", "process", "task_id"}) and bool(header & {"realtime", "peak_rss", "native_id"})
+
+
+def parse_nextflow(text: str, label: str) -> History:
+    return read_rows(text, label, _COLUMNS, _columns)
+
+
+def usage(table: Table) -> Columns:
+    """The figures of a trace, which Lotaru's reports have too."""
+    return {
+        "runtime_s": table.parsed("realtime", parse_duration, 1e-3),
+        "cpu_percent": table.numbers("%cpu"),
+        "peak_memory_bytes": table.amounts("peak_rss", binary=True),
+        "read_bytes": table.amounts("rchar" if "rchar" in table else "read_bytes", binary=True),
+        "written_bytes": table.amounts("wchar" if "wchar" in table else "write_bytes", binary=True),
+        "requested_cpus": table.numbers("cpus"),
+        "requested_memory_bytes": table.amounts("memory", binary=True),
+        "requested_disk_bytes": table.amounts("disk", binary=True),
+        "requested_seconds": table.parsed("time", parse_duration, 1e-3),
+    }
+
+
+def _columns(table: Table) -> Columns:
+    if "process" in table:
+        tasks = table.texts("process")
+    else:
+        table.require("name")
+        tasks = [_TAG.sub("", name) for name in table.texts("name")]
+    if missing := [name for name in ("realtime", "peak_rss", "status") if name not in table]:
+        table.notes.append(f"{table.label} has no {' or '.join(missing)}: add that to trace.fields")
+    columns = outcomes(table, "status", "exit") | usage(table)
+    if "start" in table:
+        columns["started"] = [moment(cell, 1000) for cell in table.texts("start")]
+    return columns | {
+        "task": names(tasks),
+        "node": optional(names(table.texts("hostname"))),
+        "id": optional(table.texts("hash" if "hash" in table else "task_id")),
+    }

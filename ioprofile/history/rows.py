@@ -1,0 +1,139 @@
+"""What the readers share: from a table's columns to task records."""
+
+import contextlib
+import gc
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import repeat
+from typing import Any
+
+from ioprofile.history.record import History, TaskRecord
+from ioprofile.tabular import Table, convert_table
+from ioprofile.units import parse_amount
+
+Columns = dict[str, Sequence[Any]]  # by the fields of TaskRecord
+MIB = 1 << 20
+_BLOCK_ROWS = 4096
+_NEVER_ZERO = [name for name in TaskRecord._fields if name.startswith("requested_")]
+_NEVER_ZERO += ["runtime_s", "peak_memory_bytes", "cpu_percent", "disk_bytes", "read_bytes", "written_bytes"]
+_SUCCESS = {"", "0", "ok", "success", "successful", "succeeded", "complete", "completed", "done", "cached"}
+_FAILURE = {"failed", "failure", "error", "aborted", "killed", "cancelled", "canceled", "timeout", "oom",
+            "out_of_memory"}  # fmt: skip
+_COMPRESSED = (".gz", ".tgz", ".bgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst")
+
+
+def read_rows(
+    text: str,
+    label: str,
+    known: Collection[str],
+    read: Callable[[Table], Columns],
+    zero_is_unknown: bool = True,
+    in_blocks: bool = True,
+) -> History:
+    """Other tools write 0 for what they did not measure. `read` gives None as the task of a row that is no run."""
+
+    def convert(table: Table) -> History:
+        problems = table.problems = {}
+        columns = read(table)
+        for name in _NEVER_ZERO if zero_is_unknown else ():
+            if name in columns:
+                columns[name] = [value or None for value in columns[name]]
+        records = records_of(columns, len(table))
+        if problems or not all(columns["task"]):
+            for row, task in enumerate(columns["task"]):
+                if task == "":
+                    reject(table, row, "it names no task")
+            records = [record for row, record in enumerate(records) if record.task and row not in problems]
+        return History(records, table.broken + [problems[row] for row in sorted(problems)], table.notes)
+
+    with without_collection():
+        return joined(convert_table(text, label, known, convert, _BLOCK_ROWS if in_blocks else None, lenient=True))
+
+
+def records_of(columns: Columns, count: int) -> list[TaskRecord]:
+    defaults = TaskRecord._field_defaults
+    fields = (columns[name] if name in columns else repeat(defaults[name], count) for name in TaskRecord._fields)
+    return list(map(tuple.__new__, repeat(TaskRecord), zip(*fields, strict=True)))
+
+
+def joined(parts: Iterable[History]) -> History:
+    whole = History()
+    for part in parts:
+        whole.records += part.records
+        whole.unusable += part.unusable
+        whole.notes += part.notes
+    whole.notes = list(dict.fromkeys(whole.notes))
+    return whole
+
+
+def reject(table: Table, row: int, reason: str) -> None:
+    if table.problems is not None:
+        table.problems.setdefault(row, f"{table.where(row)}: {reason}")
+
+
+def names(cells: Iterable[str]) -> list[str]:
+    """One string for each distinct name."""
+    return list(map(sys.intern, cells))
+
+
+def optional(cells: Iterable[str]) -> list[str | None]:
+    return [None if cell in ("", "-") else cell for cell in cells]
+
+
+def outcomes(table: Table, status: str, exit_status: str) -> Columns:
+    """From the columns of these names."""
+    pairs = list(zip(table.texts(status), table.texts(exit_status), strict=True))
+    codes, succeeded, faults = {}, {}, {}
+    for pair in set(pairs):
+        word, code = pair[0].lower(), pair[1].removesuffix(".0")
+        is_whole = code.removeprefix("-").isdecimal() and len(code) < 20
+        if word not in _SUCCESS and word not in _FAILURE and not word.isdecimal():
+            faults[pair] = f"the status {pair[0][:40]!r} is neither completed nor failed"
+        elif not is_whole and code.lower() not in ("", "-", "na", "n/a", "nan", "null"):
+            faults[pair] = f"the {exit_status} {code[:40]!r} is no whole number"
+        # Nextflow writes the largest int where a task left no status.
+        codes[pair] = int(code) if is_whole and code != "2147483647" else None
+        succeeded[pair] = word in _SUCCESS and not codes[pair]
+    for row, pair in enumerate(pairs if faults else ()):
+        if pair in faults:
+            reject(table, row, faults[pair])
+    return {"exit_status": list(map(codes.get, pairs)), "succeeded": list(map(succeeded.get, pairs))}
+
+
+def cpu_percent(cpu_seconds: float | None, runtime: float | None) -> float | None:
+    return 100 * cpu_seconds / runtime if cpu_seconds and runtime else None
+
+
+def mebibytes(table: Table, name: str) -> list[float | None]:
+    """A column whose writer says MB and means MiB."""
+    return table.parsed(name, binary_amount, MIB)
+
+
+def binary_amount(text: str) -> float:
+    return parse_amount(text, binary=True)
+
+
+def moment(cell: str, ticks_a_second: int = 1) -> float | None:
+    """Seconds since the epoch. A date without a zone is in this machine's."""
+    try:
+        return int(cell) / ticks_a_second or None if cell.isdecimal() else datetime.fromisoformat(cell).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def plain_size(sizes: dict[str, float]) -> float | None:
+    """Of files by name. None if one is compressed, since its size on disk is not its input size."""
+    return sum(sizes.values()) if sizes and not any(name.lower().endswith(_COMPRESSED) for name in sizes) else None
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Records hold no cycles, and a search for them would walk the growing list again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
