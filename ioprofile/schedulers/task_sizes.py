@@ -1,0 +1,66 @@
+"""What the writers of sizes share: whole units, retry ladders, and one size for each task."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ioprofile.plan.size_result import Size
+
+MEBIBYTE = 1 << 20
+MINUTE = 60
+
+
+class Request(NamedTuple):
+    """`memory` and `seconds` have an amount for each attempt, and are empty where nothing is known."""
+
+    cpus: int
+    disk: int | None
+    memory: tuple[int, ...]
+    seconds: tuple[int, ...]
+
+    @property
+    def retries(self) -> int:
+        return max(len(self.memory), len(self.seconds), 1) - 1
+
+    @property
+    def is_unknown(self) -> bool:
+        return not (self.cpus or self.memory or self.seconds) and self.disk is None
+
+
+def whole(amount: float, unit: int) -> int:
+    """Rounded up, and never 0, which schedulers take to mean everything or no limit."""
+    return max(1, int(-(-amount // unit)))
+
+
+def rung(ladder: Sequence[int], retry: int) -> int:
+    return ladder[min(retry, len(ladder) - 1)]
+
+
+def request_of(size: Size) -> Request:
+    return Request(
+        0 if size.cpus is None else whole(size.cpus, 1),
+        size.disk_bytes,
+        () if size.memory_bytes is None else (size.memory_bytes, *size.retry_memory_bytes),
+        () if size.seconds is None else (size.seconds, *size.retry_seconds),
+    )
+
+
+def by_task(sizes: Iterable[Size]) -> dict[str, Request]:
+    """On each attempt, the most that any job of the task asks for."""
+    requests: dict[str, Request] = {}
+    for size in sizes:
+        new = request_of(size)
+        old = requests.setdefault(size.task, new)
+        if new != old:
+            requests[size.task] = Request(
+                max(old.cpus, new.cpus),
+                max((disk for disk in (old.disk, new.disk) if disk is not None), default=None),
+                _higher(old.memory, new.memory),
+                _higher(old.seconds, new.seconds),
+            )
+    return requests
+
+
+def _higher(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
+    if not one or not other:
+        return one or other
+    return tuple(max(rung(one, retry), rung(other, retry)) for retry in range(max(len(one), len(other))))
