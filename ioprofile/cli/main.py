@@ -22,6 +22,8 @@ COMMANDS = {
     "nodes": "ioprofile.cli.nodes",
     "agent": "ioprofile.cli.agent",
     "bench": "ioprofile.cli.bench",
+    "train": "ioprofile.cli.train",
+    "size": "ioprofile.cli.size",
     "estimate": "ioprofile.cli.estimate",
 }
 

@@ -1,0 +1,179 @@
+"""What a job should request, from the history of its task."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ioprofile.errors import UsageError
+from ioprofile.history.record import History, TaskRecord
+from ioprofile.plan.jobs import Job
+from ioprofile.plan.size_result import Size
+from ioprofile.plan.size_runs import CPU, DISK, MEMORY, TIME, Sample, TaskRuns
+from ioprofile.plan.size_tail import RETRIES, Tail, cheapest_ladder, pooled_spread, tovar_allocation
+from ioprofile.text import counted
+
+if TYPE_CHECKING:
+    from ioprofile.plan.clusters import Clustering
+
+METHODS = ("balanced", "min-waste", "cluster")
+RETRY_COST = 5.0  # a retry delays a workflow, and counts as the memory x time of this many average jobs
+NO_HISTORY = "no history"
+FAR_INPUT = "far beyond the history"
+
+_MIB = 1 << 20
+_FAR = 2.0  # times the largest input on record
+_EXTRAPOLATION = 0.1  # the margin grows as this power of the input beyond the largest
+_IDLE_CORE = 0.1  # so little of one more core is not worth asking for
+_BUSY_RANK = 0.9
+# A limit is exceeded once in so many runs, and lies between these multiples of the record.
+_SAFE_RUNS = 1000
+_SAFE_MARGINS = {TIME: (1.5, 5.0), DISK: (1.1, 2.0)}
+_STARTUP_SECONDS = 60
+
+
+class Sizer:
+    """Sizes any number of jobs. Each task is fitted once, when it is first asked for."""
+
+    def __init__(
+        self, history: History, method: str = METHODS[0], eps: float | None = None, retry_cost: float = RETRY_COST
+    ) -> None:
+        if method not in METHODS:
+            raise UsageError(f"no method {method!r}: choose from {', '.join(METHODS)}")
+        self.method, self._eps, self._retry_cost, self._records = method, eps, retry_cost, history.records
+        grouped: dict[str, list[TaskRecord]] = defaultdict(list)
+        for run in history.records:
+            grouped[run.task].append(run)
+        self._runs = {task: TaskRuns(records) for task, records in grouped.items()}
+        self._spreads: dict[str, float] = {}
+        self._ladders: dict[tuple[str, str, bool], list[float]] = {}
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted(self._runs)
+
+    @cached_property
+    def clustering(self) -> "Clustering":
+        from ioprofile.plan.clusters import cluster
+
+        return cluster(self._records, self._eps)
+
+    def size(self, job: Job) -> Size:
+        """What the history does not tell stays as the job requested it."""
+        task = job.task or ""
+        runs = self._runs.get(task)
+        if runs is None:
+            kept = (_whole(job.cpus), _whole(job.memory), _whole(job.disk))
+            return Size(job.id, task, *kept, basis=NO_HISTORY + (": as requested" if any(kept) else ""))
+        cpus, memory, disk, seconds = (self._needs(job, task, field) for field in (CPU, MEMORY, DISK, TIME))
+        if memory and job.memory and not len(runs.sample(MEMORY).values):
+            memory = _doubling(max(memory[0], job.memory))  # failures alone are no reason to ask for less
+        if disk and job.disk and not len(runs.sample(DISK).values):
+            disk = [max(disk[0], job.disk)]
+        if seconds and job.runtime_s and not len(runs.sample(TIME).values):
+            seconds = _doubling(max(seconds[0], job.runtime_s * _SAFE_MARGINS[TIME][0]))
+        steps, limits = _rounded(memory, _MIB), _rounded(seconds, 60)
+        sized = (("cpus", cpus, job.cpus), ("memory", memory, job.memory), ("disk", disk, job.disk))
+        return Size(
+            job.id,
+            task,
+            max(math.ceil(cpus[0] / 100 - _IDLE_CORE), 1) if cpus else _whole(job.cpus),
+            steps[0] if steps else _whole(job.memory),
+            _rounded(disk, _MIB)[0] if disk else _whole(job.disk),
+            limits[0] if limits else None,
+            steps[1:],
+            limits[1:],
+            self._basis(job, runs, [name for name, found, requested in sized if requested and not found]),
+        )
+
+    def _sample(self, job: Job, runs: TaskRuns, field: str) -> Sample:
+        uses_input = field == TIME or (self.method == "balanced" and field != CPU)
+        return runs.sample(field, uses_input and job.input_bytes is not None)
+
+    def _needs(self, job: Job, task: str, field: str) -> list[float]:
+        """The first request and its retries. Empty if the history has nothing on this resource."""
+        runs = self._runs[task]
+        sample = self._sample(job, runs, field)
+        key = (task, field, sample.trend is not None)
+        if key not in self._ladders:
+            self._ladders[key] = _above_failures(self._ladder(task, field, sample), sample)
+        scale = 1.0
+        if job.input_bytes is not None and runs.largest_input:
+            beyond = max(job.input_bytes / runs.largest_input, 1)
+            if sample.trend:
+                scale = (
+                    sample.trend.at(job.input_bytes) * max(job.input_bytes / sample.trend.largest, 1) ** _EXTRAPOLATION
+                )
+            elif field == TIME:
+                scale = beyond  # nothing shows that more input takes no longer
+        return [step * scale + (_STARTUP_SECONDS if field == TIME else 0) for step in self._ladders[key]]
+
+    def _ladder(self, task: str, field: str, sample: Sample) -> list[float]:
+        if not len(sample.values):
+            return []
+        if self.method == "cluster" and field != TIME and (found := self.clustering.size_for(task)):
+            maxima = {CPU: found.cpus and found.cpus * 100, MEMORY: found.memory_bytes, DISK: found.disk_bytes}
+            if maximum := maxima[field]:
+                return _doubling(maximum)
+        if field == CPU:  # too few cores slow a job and do not kill it; long runs count for more
+            order = np.argsort(sample.values)
+            elapsed = np.cumsum(sample.seconds[order])
+            return [float(sample.values[order[np.searchsorted(elapsed, _BUSY_RANK * elapsed[-1])]])]
+        if field != MEMORY:
+            least, most = _SAFE_MARGINS[field]
+            tail = Tail.of(np.sort(sample.values), self._spread(field))
+            return _doubling(max(tail.exceeded_once_in(_SAFE_RUNS, most), least * tail.highest))
+        if self.method == "balanced":
+            return cheapest_ladder(sample.values, sample.seconds, self._spread(field), self._cost_of_retry)
+        first, highest = tovar_allocation(sample.values, sample.seconds), float(sample.values.max())
+        return [first, *_doubling(highest)[:RETRIES]] if first < highest else _doubling(highest)
+
+    def _spread(self, field: str) -> float:
+        if field not in self._spreads:
+            self._spreads[field] = pooled_spread(runs.sample(field).values for runs in self._runs.values())
+        return self._spreads[field]
+
+    @cached_property
+    def _cost_of_retry(self) -> float:
+        samples = [runs.sample(MEMORY) for runs in self._runs.values()]
+        used = sum(float((sample.values * sample.seconds).sum()) for sample in samples)
+        return self._retry_cost * used / sum(len(sample.values) for sample in samples)
+
+    def _basis(self, job: Job, runs: TaskRuns, kept: list[str]) -> str:
+        parts = [counted(len(runs.finished), "run") if runs.finished else "lower bounds only"]
+        if runs.failed:
+            parts.append(f"{len(runs.failed):,} failed")
+        if any(self._sample(job, runs, field).trend for field in (MEMORY, DISK, TIME)):
+            parts.append("by input size")
+        if job.input_bytes and runs.largest_input and job.input_bytes > _FAR * runs.largest_input:
+            parts.append(f"input {FAR_INPUT} ({job.input_bytes / runs.largest_input:,.1f}x)")
+        if kept:
+            parts.append(f"{' and '.join(kept)} as requested")
+        return ", ".join(parts)
+
+
+def _doubling(first: float) -> list[float]:
+    return [first * 2**retry for retry in range(RETRIES + 1)]
+
+
+def _above_failures(ladder: list[float], sample: Sample) -> list[float]:
+    if not ladder:
+        return _doubling(sample.top) if sample.top else []
+    if sample.floor > ladder[0]:
+        ladder = [max(steps) for steps in zip(ladder, _doubling(sample.floor), strict=False)]
+    return [*ladder[:-1], max(ladder[-1], sample.top)]
+
+
+def _rounded(ladder: Sequence[float], unit: int) -> tuple[int, ...]:
+    """Up to what a scheduler takes, and every step above the last."""
+    steps: list[int] = []
+    for step in ladder:
+        steps.append(max(math.ceil(step / unit) * unit, (steps[-1] if steps else 0) + unit))
+    return tuple(steps)
+
+
+def _whole(amount: float | None) -> int | None:
+    return math.ceil(amount) if amount else None

@@ -1,0 +1,92 @@
+"""How high the next run of a task may go, and the requests that waste least against that."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+RETRIES = 3
+_TOP_RUNS = 4  # the gaps among this many of the highest runs tell how far the next record may lie
+_BORROWED_RUNS = 2  # what the other tasks' spread counts for
+_SPREAD_ALONE = 0.1  # in logarithms, where no task has a spread to lend
+_LEAST_SPREAD = 0.005
+_LEAST_STEP = 1.1  # a retry with less more than this is not worth queueing
+_RANKS = np.unique(np.concatenate([np.linspace(0.05, 0.9, 18), 1 - np.geomspace(0.1, 1e-4, 24), [1.0]]))
+_BEYOND = np.geomspace(0.002, math.log(8), 48)
+
+
+def _excesses(ascending: Floats) -> Floats:
+    top = np.log(ascending[-_TOP_RUNS - 1 :])
+    return np.asarray(top[1:] - top[0])
+
+
+def pooled_spread(samples: Iterable[Floats]) -> float:
+    """The spread of a typical task. One that is assumed stands among them, so that a lone task has a lender."""
+    spreads = [float(_excesses(np.sort(values)).mean()) for values in samples if len(values) > 1]
+    return max(float(np.median([*spreads, _SPREAD_ALONE])), _LEAST_SPREAD)
+
+
+class Tail(NamedTuple):
+    """The next of n + 1 runs is the highest once in n + 1 times. Its logarithm then exceeds the record by an
+    exponential amount, whose scale is itself uncertain: a Lomax distribution."""
+
+    highest: float
+    share: float
+    scale: float
+    shape: float
+
+    @classmethod
+    def of(cls, ascending: Floats, borrowed: float) -> "Tail":
+        excesses = _excesses(ascending)
+        scale = float(excesses.sum()) + _BORROWED_RUNS * borrowed
+        return cls(float(ascending[-1]), 1 / (len(ascending) + 1), scale, len(excesses) + _BORROWED_RUNS)
+
+    def exceeded_once_in(self, runs: float, at_most: float) -> float:
+        """`at_most` is a multiple of the record."""
+        excess = self.scale * (max(self.share * runs, 1) ** (1 / self.shape) - 1)
+        return self.highest * math.exp(min(excess, math.log(at_most)))
+
+
+def cheapest_ladder(peaks: Floats, seconds: Floats, borrowed: float, retry_cost: float) -> list[float]:
+    """The first request and its retries that cost least: memory x time, plus `retry_cost` for a job that fails."""
+    order = np.argsort(peaks, kind="stable")
+    peaks, seconds = peaks[order], seconds[order]
+    tail = Tail.of(peaks, borrowed)
+    seen = np.unique(peaks[np.ceil(_RANKS * (len(peaks) - 1)).astype(int)])
+    fitting = np.searchsorted(peaks, seen, side="right")
+    beyond = (1 + _BEYOND / tail.scale) ** -tail.shape
+    steps = np.concatenate([seen, tail.highest * np.exp(_BEYOND)])
+    # For each step: the share of jobs that need more, and their time spread over all jobs.
+    failing = np.concatenate([len(peaks) - fitting + 1, beyond]) * tail.share
+    record_seconds = seconds[-_TOP_RUNS:].mean()
+    later = seconds.sum() - np.cumsum(seconds)[fitting - 1]
+    failing_seconds = np.concatenate([later + record_seconds, beyond * record_seconds]) * tail.share
+    all_seconds = (seconds.sum() + record_seconds) * tail.share
+
+    # From the last retry backwards: what the jobs that fail at a step go on to cost. Past the ladder they double.
+    onward = 4 * steps * failing_seconds
+    attempt = np.where(steps >= _LEAST_STEP * steps[:, None], np.outer(failing_seconds, steps), np.inf)
+    choices = []
+    for _ in range(RETRIES):
+        costs = attempt + onward + retry_cost * failing
+        choices.append(np.where(np.isfinite(attempt[:, -1]), costs.argmin(axis=1), -1))
+        onward = np.where(choices[-1] >= 0, costs.min(axis=1), 4 * steps * failing_seconds)
+    step = int((steps * all_seconds + onward + retry_cost * failing).argmin())
+    ladder = [float(steps[step])]
+    for choice in reversed(choices):
+        step = int(choice[step]) if step >= 0 else -1
+        ladder.append(float(steps[step]) if step >= 0 else 2 * ladder[-1])
+    ladder[-1] = max(ladder[-1], 2 * tail.highest)
+    return ladder
+
+
+def tovar_allocation(peaks: Floats, seconds: Floats) -> float:
+    """The `a` that minimises a·E[t] + max·E[t; peak > a] (Tovar et al., 2018)."""
+    order = np.argsort(peaks, kind="stable")
+    peaks, elapsed = peaks[order], np.cumsum(seconds[order])
+    failing = elapsed[-1] - elapsed[np.searchsorted(peaks, peaks, side="right") - 1]
+    return float(peaks[(peaks * elapsed[-1] + peaks[-1] * failing).argmin()])

@@ -1,0 +1,56 @@
+"""How a resource grows with the size of the input."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ioprofile.plan.size_tail import Floats
+
+_LEAST_RUNS = 4
+_LEAST_INPUTS = 3
+_MUST_LEAVE = 0.6  # of the squared error that a constant has, on runs left out of the fit
+_STEEPEST = 3.0
+
+
+class Trend(NamedTuple):
+    """base + slope * (input / largest) ** power"""
+
+    base: float
+    slope: float
+    power: float
+    smallest: float
+    largest: float
+
+    def at(self, input_bytes: float) -> float:
+        """Nothing shows that use falls below the smallest input, or that it keeps flattening above the largest."""
+        share = max(input_bytes, self.smallest) / self.largest
+        return float(self.base + self.slope * share ** (self.power if share <= 1 else max(self.power, 1)))
+
+
+def fit_trend(inputs: Floats, values: Floats) -> tuple[Trend, Floats] | None:
+    """A line or a power law, and each run over what the others predict for it. None if a constant does as well."""
+    if len(values) < _LEAST_RUNS or len(np.unique(inputs)) < _LEAST_INPUTS:
+        return None
+    smallest, largest = float(inputs.min()), float(inputs.max())
+    shares, logs = inputs / largest, np.log(values)
+    fits = []
+    with np.errstate(all="ignore"):
+        base, slope, predicted = _line(shares, values, (values.min() / values) ** 2)
+        if slope > 0 and base + slope * shares.min() > 0 and (predicted > 0).all():
+            fits.append((Trend(base, slope, 1, smallest, largest), values / predicted))
+        base, slope, predicted = _line(np.log(shares), logs, np.ones(len(logs)))
+        if 0 < slope <= _STEEPEST:
+            fits.append((Trend(0, float(np.exp(base)), slope, smallest, largest), np.exp(logs - predicted)))
+        errors = [float(np.nan_to_num(np.mean(np.log(ratios) ** 2), nan=np.inf)) for _, ratios in fits]
+    constant = logs.var() * (len(logs) / (len(logs) - 1)) ** 2
+    return fits[errors.index(min(errors))] if fits and min(errors) < _MUST_LEAVE * constant else None
+
+
+def _line(x: Floats, y: Floats, weights: Floats) -> tuple[float, float, Floats]:
+    """Weighted least squares: the intercept, the slope, and each point as predicted without it."""
+    weights = weights / weights.sum()
+    middle, level = (weights * x).sum(), (weights * y).sum()
+    variance = (weights * (x - middle) ** 2).sum()
+    slope = (weights * (x - middle) * (y - level)).sum() / variance
+    leverage = weights * (1 + (x - middle) ** 2 / variance)
+    return float(level - slope * middle), float(slope), y - (y - level - slope * (x - middle)) / (1 - leverage)

@@ -1,0 +1,138 @@
+import random
+
+import numpy as np
+import pytest
+from support import ioprofile, report
+
+from ioprofile.history.record import History, TaskRecord
+from ioprofile.plan.jobs import Job
+from ioprofile.plan.size import METHODS, Sizer
+from ioprofile.plan.size_replay import hold_out, replay
+from ioprofile.plan.size_result import Size
+from ioprofile.plan.size_tail import tovar_allocation
+
+GIB = 1 << 30
+
+
+def run(peak=GIB, task="a", runtime_s=600, **fields):
+    return TaskRecord(task, peak_memory_bytes=peak, runtime_s=runtime_s, **fields)
+
+
+def size(records, method="balanced", task="a", **job):
+    return Sizer(History(records), method).size(Job("j", task, **job))
+
+
+def scattered(chance, count, spread=0.2, task="a"):
+    return [
+        run(GIB * chance.lognormvariate(0, spread), task, 600 * chance.lognormvariate(0, 0.3)) for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tovar_matches_its_definition(seed):
+    chance = np.random.default_rng(seed)
+    peaks, seconds = chance.integers(1, 9, 30) ** 3.0, chance.uniform(1, 99, 30)
+    best = min(peaks, key=lambda a: a * seconds.sum() + peaks.max() * seconds[peaks > a].sum())
+    assert tovar_allocation(peaks, seconds) == best
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("seed", range(8))
+def test_ladders_rise_past_every_peak_and_failures_never_lower_them(method, seed):
+    chance = random.Random(seed)
+    records = scattered(chance, chance.choice([1, 2, 5, 300]), chance.choice([0, 0.1, 2]))
+    failure = run(GIB * chance.uniform(0.01, 9), runtime_s=5, succeeded=False, exit_status=137)
+    before, after = size(records, method), size([*records, failure], method)
+    steps = [after.memory_bytes, *after.retry_memory_bytes]
+    assert steps == sorted(set(steps))
+    assert steps[-1] > max(each.peak_memory_bytes for each in [*records, failure])
+    assert after.memory_bytes >= before.memory_bytes
+    assert after.seconds >= before.seconds >= 1.5 * max(each.runtime_s for each in records)
+
+
+def test_a_kill_lifts_memory_above_the_request_and_a_timeout_lifts_only_time():
+    records, asked = [run()] * 10, {"requested_memory_bytes": 4 * GIB, "requested_seconds": 7200}
+    killed = size([*records, run(succeeded=False, exit_status=137, **asked)])
+    late = size([*records, run(runtime_s=7200, succeeded=False, exit_status=137, **asked)])
+    assert killed.memory_bytes > 4 * GIB and killed.seconds < 7200
+    assert late.memory_bytes < 2 * GIB and late.seconds > 7200
+
+
+def test_failures_alone_never_lower_a_request():
+    found = size([run(succeeded=False)], memory=8 * GIB)
+    assert found.memory_bytes == 8 * GIB and "lower bounds" in found.basis
+
+
+def test_a_task_with_one_run_borrows_spread():
+    def beside(spread):
+        others = [each for task in "bcd" for each in scattered(random.Random(task), 9, spread, task)]
+        return size([run(), *others]).memory_bytes
+
+    assert GIB < beside(0.01) < beside(0.3)
+
+
+def test_input_size_is_used_where_it_predicts():
+    chance = random.Random(0)
+    records = [run((1 + n) * GIB * chance.uniform(0.98, 1.02), input_bytes=n * 1e9) for n in range(1, 21)]
+    assert 3 * GIB < size(records, input_bytes=2e9).memory_bytes < 4.5 * GIB
+    assert size(records).memory_bytes > 20 * GIB
+    far = size(records, input_bytes=100e9)
+    assert far.memory_bytes > 101 * GIB and "far beyond" in far.basis
+    assert "input" not in size([each._replace(peak_memory_bytes=GIB) for each in records], input_bytes=2e9).basis
+
+
+def test_few_new_runs_are_retried_and_none_times_out():
+    chance = random.Random(1)
+    learnt, held = ([each for task in "abcdefgh" for each in scattered(chance, n, task=task)] for n in (30, 300))
+    ours, tovar = (replay(method, Sizer(History(learnt), method).size, held) for method in METHODS[:2])
+    assert ours.retried_share < tovar.retried_share / 2
+    assert ours.timed_out_share < 0.002
+
+
+def test_replay_charges_failed_attempts():
+    fixed = Size("j", "a", memory_bytes=GIB, retry_memory_bytes=(2 * GIB,))
+    found = replay("fixed", lambda job: fixed, [run(3 * GIB, requested_memory_bytes=14 * GIB)])
+    assert (found.allocated_over_used, found.retried_share, found.saving) == (pytest.approx(7 / 3), 1, 0.5)
+
+
+def test_the_later_runs_are_held_out():
+    learnt, held = hold_out(History([run(started=n) for n in range(10)]))
+    assert [each.started for each in learnt.records] == [0, 1, 2, 3, 4]
+    assert sorted(each.started for each in held) == [5, 6, 7, 8, 9]
+
+
+@pytest.fixture
+def files(tmp_path):
+    runs = "".join(f"a,{600 + n},{GIB + n},195,{GIB}\n" for n in range(20))
+    (tmp_path / "history.csv").write_text(f"task,runtime_s,peak_memory_bytes,cpu_percent,disk_bytes\n{runs}")
+    (tmp_path / "jobs.csv").write_text("id,task,memory\nj1,a,8GiB\nj2,new,2GiB\nj3,new,\n")
+    return tmp_path / "jobs.csv", "--history", tmp_path / "history.csv"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_command_sizes_jobs_and_shows_the_saving(files, method):
+    found = report("size", *files, "--method", method)
+    known, kept, bare = found["rows"]
+    assert known["cpus"] == 2 and GIB < known["memory_bytes"] < 1.3 * GIB and known["disk_bytes"] >= GIB
+    assert (kept["memory_bytes"], kept["seconds"], bare["memory_bytes"]) == (2 * GIB, None, None)
+    assert 0.8 < found["replay"]["saving"] < 0.875
+
+
+@pytest.mark.parametrize("form", ["table", "csv", "nextflow", "makeflow", "slurm", "snakemake"])
+def test_every_format(files, form):
+    done = ioprofile("size", *files, "--format", form)
+    assert done.returncode == 0 and "mem" in done.stdout.lower(), done.stderr
+    assert "no history of new" in done.stderr and "less than was requested" in done.stderr
+
+
+def test_backtest_and_plot(files, tmp_path):
+    rows = report("size", *files, "--backtest", "--plot", tmp_path / "plot.html")["rows"]
+    assert [(row["method"], row["runs"]) for row in rows] == [(method, 10) for method in (*METHODS, "requested")]
+    assert "<svg" in (tmp_path / "plot.html").read_text()
+
+
+def test_wrong_usage_costs_no_file(files):
+    for flags in (["--eps", "1"], ["--retry-cost", "nan"], ["-o", files[0]], ["--plot", files[2]]):
+        done = ioprofile("size", *files, *flags)
+        assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert files[0].read_text().startswith("id,") and files[2].read_text().startswith("task,")
