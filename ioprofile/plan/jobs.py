@@ -68,8 +68,12 @@ def read_jobs(path: str, notes: list[str], need: Collection[str] = ()) -> list[J
         columns[name] = table.numbers(name)
     jobs = list(map(Job._make, zip(*(columns[name] for name in Job._fields), strict=True)))
     notes.extend(table.notes)
+    if pasted := next((job for job in jobs if job.command and "\u00a0" in job.command), None):
+        notes.append(f"{path}: the command of job {pasted.id!r} has a no-break space, at which no shell splits words")
     if tiny := next((job for job in jobs if job.memory and job.memory < 1 << 20), None):
-        notes.append(f"{path}: job {tiny.id!r} asks for {tiny.memory:g} bytes of memory: is a unit such as GiB missing?")
+        notes.append(
+            f"{path}: job {tiny.id!r} asks for {tiny.memory:g} bytes of memory: is a unit such as GiB missing?"
+        )
     return jobs
 
 
