@@ -81,7 +81,7 @@ def _steps_by_job(table: Table, ids: list[str]) -> dict[int, list[int]]:
     """By row. A requeued job has several rows with one id, each followed by its own steps."""
     steps: dict[int, list[int]] = {}
     latest: dict[str, int] = {}
-    early = defaultdict(list)
+    early: dict[str, list[int]] = defaultdict(list)
     for row, text in enumerate(ids):
         job, is_step, _ = text.partition(".")
         if not re.fullmatch(r"\d+(?:[_+].+)?", job):
@@ -101,7 +101,7 @@ def _steps_by_job(table: Table, ids: list[str]) -> dict[int, list[int]]:
 def _of_all_tasks(table: Table, figure: str) -> list[float]:
     """Slurm gives the largest and the mean of a step's tasks."""
     largest, means = (table.amounts(kind + figure, binary=True) for kind in ("max", "ave"))
-    if figure == "rss" and "maxrss" in table and "ntasks" not in table:
+    if figure == "rss" and any(largest) and "ntasks" not in table:
         table.notes.append(f"{table.label} has no NTasks, so each step is taken to have run one task")
     counts = table.parsed("ntasks", binary_amount)
     return [

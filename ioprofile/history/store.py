@@ -7,13 +7,16 @@ import math
 import os
 import re
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import Any
 
 from ioprofile.errors import InputError, IoprofileError
 from ioprofile.files import check_writable
 from ioprofile.history.record import History, IoClass, TaskRecord
-from ioprofile.history.rows import without_collection
+from ioprofile.history.rows import Columns, records_of, without_collection
+from ioprofile.tabular import pieces
 
 FORMAT, VERSION = "ioprofile.task", 1
 _OPENING = f'{{"format": "{FORMAT}"'
@@ -67,22 +70,57 @@ def append_record(path: str | os.PathLike[str], record: TaskRecord, **extra: obj
 
 
 def parse_own(text: str, label: str) -> History:
-    history = History()
-    decode, names = json.JSONDecoder().decode, dict[str | None, str | None]()
+    history, lines_before = History(), 0
+    text = text.removeprefix("\ufeff")
     with without_collection():
-        for number, line in enumerate(text.removeprefix("\ufeff").split("\n" if "\n" in text else "\r"), 1):
-            if not (line := line.strip(" \t\r\0\ufeff")):
-                continue
+        for piece in pieces(text if "\n" in text else text.replace("\r", "\n")):
+            lines = piece.removesuffix("\n").split("\n")
             try:
-                history.records.append(_record(decode(line), label, names))
-            except (json.JSONDecodeError, RecursionError):
-                history.unusable.append(f"{label} line {number}: it is cut off, or is not JSON")
-            except ValueError as error:
-                history.unusable.append(f"{label} line {number}: {error}")
+                history.records += _sound_records(lines)
+            except (ValueError, TypeError, OverflowError, RecursionError):
+                _add_each(history, enumerate(lines, lines_before + 1), label)
+            lines_before += len(lines)
     return history
 
 
-def _record(fields: Any, label: str, names: dict[str | None, str | None]) -> TaskRecord:
+def _sound_records(lines: list[str]) -> list[TaskRecord]:
+    """Checks a column at a time, which is several times as fast. Raises if any line is not a sound record."""
+    objects = json.loads("[" + ",\n".join(lines) + "]")
+    if len(objects) != len(lines):
+        raise ValueError
+
+    def column(name: str, default: object = None) -> list[Any]:
+        return list(map(dict.get, objects, repeat(name), repeat(default)))
+
+    if set(column("format")) != {FORMAT} or set(column("version")) != {VERSION} or not all(column("task")):
+        raise ValueError
+    columns: Columns = {}
+    for name in set().union(*objects) & _FIELDS.keys():
+        place, types = _FIELDS[name]
+        values = column(name, _DEFAULTS[place])
+        if not set(map(type, values)) <= types:
+            raise ValueError
+        if types is _NUMBER and not (min(filter(None, values), default=0) >= 0 and sum(filter(None, values)) < 1e300):
+            raise ValueError
+        if name in ("task", "node"):
+            values = [value and sys.intern(value) for value in values]
+        columns[name] = list(map(_io_classes, values)) if name == "io" else values
+    return records_of(columns, len(objects))
+
+
+def _add_each(history: History, numbered: Iterable[tuple[int, str]], label: str) -> None:
+    for number, line in numbered:
+        if not (line := line.strip(" \t\r\0\ufeff")):
+            continue
+        try:
+            history.records.append(_record(json.loads(line), label))
+        except (json.JSONDecodeError, RecursionError):
+            history.unusable.append(f"{label} line {number}: it is cut off, or is not JSON")
+        except ValueError as error:
+            history.unusable.append(f"{label} line {number}: {error}")
+
+
+def _record(fields: Any, label: str) -> TaskRecord:
     if type(fields) is not dict or fields.get("format") != FORMAT:
         raise ValueError("it is no task record")
     if (version := fields.get("version")) != VERSION:
@@ -98,17 +136,20 @@ def _record(fields: Any, label: str, names: dict[str | None, str | None]) -> Tas
             values[place] = value
     if not values[0]:
         raise ValueError("it names no task")
-    values[0], values[1] = names.setdefault(values[0], values[0]), names.setdefault(values[1], values[1])
-    if values[_IO] is not None:
-        values[_IO] = {names.setdefault(name, name): _io_class(each) for name, each in values[_IO].items()}
+    values[0], values[1] = sys.intern(values[0]), values[1] and sys.intern(values[1])
+    values[_IO] = _io_classes(values[_IO])
     return TaskRecord._make(values)
+
+
+def _io_classes(classes: dict[str, Any] | None) -> dict[str, IoClass] | None:
+    return None if classes is None else {sys.intern(name): _io_class(each) for name, each in classes.items()}
 
 
 def _io_class(fields: Any) -> IoClass:
     try:
         calls, moved, seconds = fields["calls"], fields["bytes"], fields["seconds"]
         if calls >= 0 and moved >= 0 and seconds >= 0 and calls + moved + seconds < math.inf:
-            return IoClass(calls, moved, seconds)
+            return tuple.__new__(IoClass, (calls, moved, seconds))
     except (KeyError, TypeError, OverflowError):
         pass
     raise ValueError("a class of its io lacks calls, bytes or seconds")

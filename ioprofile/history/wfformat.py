@@ -108,7 +108,7 @@ def _kind(task: Any, run: Any) -> str:
     name = str(task.get("name") or task["id"])
     program = str(run.get("command", {}).get("program") or "")
     if _SERIAL.search(name) and re.fullmatch(r"[\w.-]+", program) and name.startswith(f"{program}_{program}"):
-        return program
+        return program  # Pegasus: PROGRAM_PROGRAM_INPUT_ID0000001
     return _SERIAL.sub("", name) or name
 
 
