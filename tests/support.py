@@ -26,6 +26,14 @@ def require_program(name):
     return path
 
 
+def require_tool(name):
+    """A program that scripts/setup puts in .tools. It needs micromamba or a newer Python, so this is never forced."""
+    path = shutil.which(name, path=f"{ROOT}/.tools/conda/bin:{ROOT}/.tools/snakemake/bin:{os.environ['PATH']}")
+    if not path:
+        pytest.skip(f"{name} is not installed: run scripts/setup --tests")
+    return path
+
+
 def require_ebpf():
     """No privilege or package makes up for a kernel without BTF, so that skips even where tests are forced."""
     if not os.path.exists("/sys/kernel/btf/vmlinux"):
