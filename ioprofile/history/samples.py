@@ -1,0 +1,211 @@
+"""Small samples of one input: its first records, byte for byte, compressed as it was."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import lzma
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ioprofile.aggregate.sources import CHUNK_BYTES, CODECS_BY_MAGIC, Source
+from ioprofile.errors import InputError
+from ioprofile.text import human_bytes
+
+KINDS = ("lines", "csv", "fastq", "fasta")
+_KINDS_BY_SUFFIX = {
+    **dict.fromkeys(("csv", "tsv", "tab"), "csv"),
+    **dict.fromkeys(("fastq", "fq"), "fastq"),
+    **dict.fromkeys(("fasta", "fa", "fna", "faa"), "fasta"),
+    **dict.fromkeys(("json", "xml"), "document"),
+}
+_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_HEAD = 1 << 16
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+class Sampler:
+    """`check` is called between pieces of work, and may raise to end it."""
+
+    def __init__(self, path: str, kind: str | None = None, check: Callable[[], None] = lambda: None) -> None:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise InputError(f"the input {path} is read several times, so it must be a file: save it as one")
+        self._path, self._check = path, check
+        with open(path, "rb") as file:
+            magic = file.read(6)
+        self._codec = next((name for start, name in CODECS_BY_MAGIC.items() if magic.startswith(start)), None)
+        if magic[1:4] == b"\x2a\x4d\x18":  # a skippable frame, as pzstd writes
+            self._codec = "zstd"
+        # Only plain suffixes, so that the name is safe inside `sh -c`.
+        suffixes = re.findall(r"(?:\.[A-Za-z0-9_+-]+)*\Z", os.path.basename(path))[0]
+        self.name = "sample" + suffixes
+        head = b"".join(self._plain(_HEAD))
+        self._mark = next((mark for mark in (codecs.BOM_UTF8, *_UTF16) if head.startswith(mark)), b"")
+        self._encoding = _UTF16.get(self._mark, "latin-1")  # which keeps every byte of any other encoding
+        self._head = head[len(self._mark) :].decode(self._encoding, "replace")
+        if not self._head.strip():
+            raise InputError(f"the input {path} is empty: check --input")
+        if "\0" in self._head:
+            raise InputError(f"{path} is not text, so it cannot be cut: make samples of it, and use `ioprofile run`")
+        self.kind = kind or self._detect(suffixes)
+        self._offset = self._lines_read = 0
+
+    def sizes(self, count: int, largest: int) -> list[int]:
+        """Rising uncompressed sizes that end on a record: at most half of the input, and each about twice the last."""
+        largest = sum(map(len, self._plain(2 * largest))) // 2
+        ends = {"lines": self._line_ends, "csv": self._row_ends, "fastq": self._read_ends, "fasta": self._entry_ends}
+        boundaries = ends[self.kind](self._lines(largest))
+        header = next(boundaries, largest)
+        limits = [header + ((largest - header) >> halvings) for halvings in range(count)]
+        cuts, last = set(), header
+        for end in boundaries:
+            while limits and end > limits[-1]:
+                limits.pop()
+                cuts.add(last)
+            if not limits:
+                break
+            last = end
+        cuts = (cuts | {last}) - {header}
+        if len(cuts) < 2:
+            raise InputError(
+                f"the first {human_bytes(largest)} of {self._path} hold too few records ({self.kind}) for samples "
+                "of two sizes: use a larger input, or check --records and --largest"
+            )
+        return sorted(cuts)
+
+    def write(self, size: int, folder: str) -> str:
+        path = os.path.join(folder, self.name)
+        try:
+            with self._create(path) as sample:
+                written = sum(sample.write(chunk) for chunk in self._plain(size))
+        except OSError as error:
+            raise InputError(f"cannot write a sample in {folder}: {error.strerror}; check --scratch") from error
+        if written != size:
+            raise InputError(f"the input {self._path} shrank while it was sampled: train on a finished file")
+        return path
+
+    def _create(self, path: str) -> Any:
+        if self._codec == "zstd":
+            import zstandard
+
+            return zstandard.open(path, "wb")
+        if self._codec == "xz":  # a quick search, but the default dictionary, which sets the reader's memory
+            return lzma.open(path, "wb", filters=[{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 8 << 20}])
+        if self._codec == "gzip":
+            return gzip.open(path, "wb", compresslevel=6)
+        return bz2.open(path, "wb") if self._codec else open(path, "wb")
+
+    def _plain(self, limit: int) -> Iterator[bytes]:
+        source = Source(self._path)
+        with open(self._path, "rb") as file:
+            stored = iter(lambda: file.read(CHUNK_BYTES), b"")
+            for chunk in source.decompressed(file, self._codec, CHUNK_BYTES) if self._codec else stored:
+                self._check()
+                yield chunk[:limit]
+                limit -= len(chunk)
+                if limit <= 0:
+                    return
+        if source.cut_off:
+            raise InputError(f"the input {self._path} is cut off: copy it again")
+
+    def _detect(self, suffixes: str) -> str:
+        last = suffixes.lower().split(".")[-2 if self._codec else -1 :]
+        named = next((_KINDS_BY_SUFFIX[each] for each in reversed(last) if each in _KINDS_BY_SUFFIX), None)
+        if named == "document":
+            raise InputError(f"a part of {self._path} would be no document: if each line is one, add --records lines")
+        lines = [*self._head.lstrip().splitlines()[:3], "", ""]
+        if named:
+            return named
+        if lines[0].startswith("@") and any(line.startswith("+") for line in self._head.splitlines()):
+            return "lines" if "\t" in lines[0] and not lines[2].startswith("+") else "fastq"  # SAM has @ too
+        return "fasta" if lines[0].startswith(">") else "lines"
+
+    def _lines(self, limit: int) -> Iterator[str]:
+        """Whole lines within `limit` bytes, and then the start of the next. `_offset` is where the latest ends."""
+        raw = io.BufferedReader(_Chunks(self._plain(limit + 4)))
+        self._offset, self._lines_read = len(raw.read(len(self._mark))), 0
+        newline = "\r" if self._head.count("\r") > 2 * self._head.count("\n") + 1 else "\n"
+        # A spreadsheet may end rows in one way and the lines of a cell in another.
+        for line in io.TextIOWrapper(raw, self._encoding, "replace", "" if self.kind == "csv" else newline):
+            self._offset += len(line.encode(self._encoding, "replace"))
+            self._lines_read += 1
+            yield line
+
+    # Each of these yields where the header ends, and then where each record does.
+
+    def _line_ends(self, lines: Iterator[str]) -> Iterator[int]:
+        header = self._offset
+        for line in lines:
+            if line.strip() and not re.match(r"#|@[A-Z]{2}\t", line):  # as in VCF and SAM
+                yield from (header, self._offset)
+                break
+            header = self._offset
+        yield from (self._offset for _ in lines)
+
+    def _row_ends(self, lines: Iterator[str]) -> Iterator[int]:
+        unquoted = re.sub(r'"[^"]*"', "", self._head)
+        rows = [row for row in unquoted.splitlines() if row.strip()]
+        # A separator is in the header too, where a decimal comma is not.
+        separator = max("\t;,|", key=lambda each: sum(each in row for row in rows))
+        first = int(separator in unquoted)  # a title above the header fills only the first column
+        limit_was = csv.field_size_limit(2**31 - 1)
+        try:
+            for row in csv.reader(lines, delimiter=separator):
+                if any(field.strip() for field in row[first:]):
+                    first = 0
+                    yield self._offset
+        finally:
+            csv.field_size_limit(limit_was)
+
+    def _read_ends(self, lines: Iterator[str]) -> Iterator[int]:
+        """A quality line may begin with @ or +, and both parts may be wrapped, so only their lengths tell."""
+        yield 0
+        for title in lines:
+            if not title.strip():
+                continue
+            if not title.startswith("@"):
+                raise self._malformed("a FASTQ read must begin with @")
+            bases = 0
+            for line in lines:
+                if line.startswith("+"):
+                    break
+                if line.startswith("@"):
+                    raise self._malformed("the FASTQ read above has no + line")
+                bases += len(line.strip())
+            for line in lines:
+                bases -= len(line.strip())
+                if bases < 0:
+                    raise self._malformed("a FASTQ read's qualities differ in number from its bases")
+                if not bases:
+                    yield self._offset
+                    break
+
+    def _entry_ends(self, lines: Iterator[str]) -> Iterator[int]:
+        start, has_begun = 0, False
+        for line in lines:
+            if line.startswith(">"):
+                has_begun = True
+                yield start
+            elif not has_begun and line.strip() and not line.startswith((";", "#")):
+                raise self._malformed("a FASTA entry must begin with >")
+            start = self._offset
+
+    def _malformed(self, cause: str) -> InputError:
+        return InputError(f"{self._path} line {self._lines_read}: {cause}; mend it, or check --records")
