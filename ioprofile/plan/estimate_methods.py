@@ -96,7 +96,7 @@ class Corrected(Model):
                 self._curve = line_or_median(sizes, np.concatenate(scaled))
                 self.offsets = self._offsets()
         self.shape = self._curve.shape
-        self._only_size = None if varies(runs.sizes) else float(np.median(runs.sizes))
+        self._only_size = None if self._curve.slope or varies(runs.sizes) else float(np.median(runs.sizes))
         self._everywhere = self._correction(list(self.groups))
         self._corrections = {node: self._correction([node]) for node in self.groups}
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ioprofile.plan import intervals
 from ioprofile.plan.estimate_methods import BySize, Model, Ratio, Runs
-from ioprofile.plan.regression import Floats, varies
+from ioprofile.plan.regression import Floats, line_or_median, varies
 
 _FOLDS = 12
 _MAX_REPLAYS = 600
@@ -26,17 +26,20 @@ class TaskModel:
         self._runs = runs = runs.where(np.isin(runs.nodes, list(self.model.groups)))
         self.count = len(runs.sizes)
         self.smallest, self.largest = self.model.smallest, self.model.largest
-        self.has_one_size = not varies(runs.sizes)
+        self.has_one_size = not varies(runs.sizes) and not line_or_median(runs.sizes, runs.seconds).slope
         self._method, self._ratio = method, ratio
         self._replays: tuple[Floats, Floats] | None = None
         self._scatter = BySize(self._scatter_at)
 
     def half_width(self, size: float) -> float:
         """On a node where the task has run."""
-        beyond = self.model.doublings_beyond(size)
+        model, nearest = self.model, min(max(size, self.smallest), self.largest)
+        beyond = model.doublings_beyond(size)
+        if beyond:  # a steep line through close sizes goes further in time than in size
+            beyond = max(beyond, abs(math.log2(model.seconds(size, model.home) / model.seconds(nearest, model.home))))
         # With one size, the interval reaches from a fixed cost to a proportional one.
         growth = beyond * (math.log(2) / 2 if self.has_one_size else intervals.PER_DOUBLING)
-        return math.hypot(self._scatter(min(max(size, self.smallest), self.largest)), growth)
+        return math.hypot(self._scatter(nearest), growth)
 
     def _scatter_at(self, size: float) -> float:
         if self._replays is None:

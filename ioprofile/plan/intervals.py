@@ -11,7 +11,7 @@ ENOUGH = 9  # the largest of nine errors is the first that bounds a tenth with 9
 
 # What stands in until the history can tell. docs/estimate.md gives the coverage that they reach.
 SCATTER = math.log(1.25)  # between like runs on one node
-TRANSFER = math.log(1.5)  # to a node that is known only by its scores
+TRANSFER = math.log(1.65)  # to a node that is known only by its scores
 BLIND_TRANSFER = math.log(3)  # to a node with no score to compare
 PER_DOUBLING = math.log(1.2)  # of the input, beyond the sizes that have run
 

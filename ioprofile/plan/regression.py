@@ -1,5 +1,6 @@
 """Runtime as a function of input size."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 CORRELATED = 0.8  # Pearson's r from which Lotaru and the Online methods let size decide
-_DISTINCT = 1.2  # sizes closer than this factor show noise, not a slope
+_DISTINCT = 1.2  # sizes closer than this factor show noise, not a slope...
+_SIGNIFICANT = 5  # ...unless there are this many, from which r = 0.8 comes by chance about one time in 20
 _EVIDENCE_ROUNDS = 30
 
 
@@ -32,15 +34,21 @@ def varies(sizes: Floats) -> bool:
     return bool(sizes.max() >= _DISTINCT * sizes.min())
 
 
-def is_correlated(sizes: Floats, seconds: Floats) -> bool:
-    if not varies(sizes) or seconds.max() == seconds.min():
+def least_significant(count: int) -> float:
+    """The r at which the slope is twice its standard error, or CORRELATED if that is lower."""
+    return min(CORRELATED, 2 / math.sqrt(count + 2))
+
+
+def is_correlated(sizes: Floats, seconds: Floats, least: float = CORRELATED) -> bool:
+    if seconds.max() == seconds.min() or not (varies(sizes) or len(set(sizes.tolist())) >= _SIGNIFICANT):
         return False
     x, y = sizes - sizes.mean(), seconds - seconds.mean()
-    return bool(x @ y >= CORRELATED * np.sqrt((x @ x) * (y @ y)))
+    return bool(x @ y >= least * np.sqrt((x @ x) * (y @ y)))
 
 
 def line_or_median(sizes: Floats, seconds: Floats, bayesian: bool = False) -> Curve:
-    if not is_correlated(sizes, seconds):
+    """Lotaru's Bayesian line needs a strong correlation; that of least squares, only a significant one."""
+    if not is_correlated(sizes, seconds, CORRELATED if bayesian else least_significant(len(sizes))):
         return Curve("median", float(np.median(seconds)))
     x, y = sizes - sizes.mean(), seconds - seconds.mean()
     slope = float(x @ y / (x @ x)) * (_posterior_share(x / x.std(), y / y.std()) if bayesian else 1)
