@@ -148,7 +148,7 @@ def _delimited(
                     continue
                 if [row[0].lstrip("\ufeff"), *row[1:]] == titles:
                     continue
-                if re.match(r"\s*#(?!\d)", row[0]):
+                if re.match(r"\s*#(?!\d|DIV/0!|N/A|NAME\?|NUM!|REF!|VALUE!)", row[0]):
                     if any(row[1:]):
                         doubts.setdefault("left out as a comment, for its #", []).append(place)
                     continue

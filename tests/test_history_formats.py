@@ -214,3 +214,10 @@ def test_real_wfformat():
             run["id"]: run["runtimeInSeconds"] for run in runs
         }
         assert not any("_ID0" in record.task for record in records)
+
+
+def test_a_spreadsheet_s_changes(read):
+    history = read("name,exit,realtime,start\nA\u00a0(1),1.37E+02,5,01/02/2024\n")
+    assert [(each.task, each.exit_status, each.started) for each in history.records] == [("A", 137, None)]
+    assert any("start times" in note for note in history.notes)
+    assert "#DIV/0!" in read(BENCHMARK.replace("10.0", "#DIV/0!")).unusable[0]

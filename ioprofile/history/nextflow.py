@@ -1,14 +1,11 @@
 """Nextflow's trace file. Bare figures are milliseconds and bytes, and its KB, MB and GB are powers of 1024."""
 
-import re
-
 from ioprofile.history.record import History
-from ioprofile.history.rows import Columns, moment, names, optional, outcomes, read_rows
+from ioprofile.history.rows import Columns, names, optional, outcomes, read_rows, start_times
 from ioprofile.tabular import Table
 from ioprofile.units import parse_duration
 
 _COLUMNS = ("name", "process", "status", "realtime", "task_id", "hash", "exit", "duration", "%cpu", "peak_rss")
-_TAG = re.compile(r" \(.*", re.DOTALL)
 
 
 def is_nextflow(header: set[str]) -> bool:
@@ -39,12 +36,12 @@ def _columns(table: Table) -> Columns:
         tasks = table.texts("process")
     else:
         table.require("name")
-        tasks = [_TAG.sub("", name) for name in table.texts("name")]
+        tasks = [name.partition("(")[0].rstrip() for name in table.texts("name")]
     if missing := [name for name in ("realtime", "peak_rss", "status") if name not in table]:
         table.notes.append(f"{table.label} has no {' or '.join(missing)}: add that to trace.fields")
     columns = outcomes(table, "status", "exit") | usage(table)
     if "start" in table:
-        columns["started"] = [moment(cell, 1000) for cell in table.texts("start")]
+        columns["started"] = start_times(table, 1000)
     return columns | {
         "task": names(tasks),
         "node": optional(names(table.texts("hostname"))),

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -20,6 +21,8 @@ _NEVER_ZERO += ["runtime_s", "peak_memory_bytes", "cpu_percent", "disk_bytes", "
 _SUCCESS = {"", "0", "ok", "success", "successful", "succeeded", "complete", "completed", "done", "cached"}
 _FAILURE = {"failed", "failure", "error", "aborted", "killed", "cancelled", "canceled", "timeout", "oom",
             "out_of_memory"}  # fmt: skip
+_GROUPED = re.compile(r"(\d{1,3}(?:[.,\s]\d{3}){3,}|\d+)(?:[.,]0)?")
+_NO_TIME = ("", "-", "0", "none", "unknown")
 _COMPRESSED = (".gz", ".tgz", ".bgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst")
 
 
@@ -86,7 +89,9 @@ def outcomes(table: Table, status: str, exit_status: str) -> Columns:
     pairs = list(zip(table.texts(status), table.texts(exit_status), strict=True))
     codes, succeeded, faults = {}, {}, {}
     for pair in set(pairs):
-        word, code = pair[0].lower(), pair[1].removesuffix(".0")
+        word, code = pair[0].lower(), pair[1]
+        with contextlib.suppress(ValueError):
+            code = f"{float(code):.15g}"
         is_whole = code.removeprefix("-").isdecimal() and len(code) < 20
         if word not in _SUCCESS and word not in _FAILURE and not word.isdecimal():
             faults[pair] = f"the status {pair[0][:40]!r} is neither completed nor failed"
@@ -116,10 +121,22 @@ def binary_amount(text: str) -> float:
 
 def moment(cell: str, ticks_a_second: int = 1) -> float | None:
     """Seconds since the epoch. A date without a zone is in this machine's."""
+    if not cell.isdecimal() and (grouped := _GROUPED.fullmatch(cell)):
+        cell = re.sub(r"\D", "", grouped[1])
     try:
-        return int(cell) / ticks_a_second or None if cell.isdecimal() else datetime.fromisoformat(cell).timestamp()
+        if cell.isdecimal():  # a small one is a spreadsheet's count of days
+            return seconds if (seconds := int(cell) / ticks_a_second) > 1e8 else None
+        return datetime.fromisoformat(cell.replace("Z", "+00:00")).timestamp()
     except (ValueError, OverflowError):
         return None
+
+
+def start_times(table: Table, ticks_a_second: int = 1) -> list[float | None]:
+    cells = table.texts("start")
+    times = [moment(cell, ticks_a_second) for cell in cells]
+    if any(time is None and cell.lower() not in _NO_TIME for time, cell in zip(times, cells, strict=True)):
+        table.notes.append(f"{table.label}: ignoring the start times that are not like 2024-01-31T08:00:00")
+    return times
 
 
 def plain_size(sizes: dict[str, float]) -> float | None:

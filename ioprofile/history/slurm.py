@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from ioprofile.errors import InputError
 from ioprofile.history.record import History
-from ioprofile.history.rows import MIB, Columns, binary_amount, cpu_percent, moment, names, read_rows, reject
+from ioprofile.history.rows import MIB, Columns, binary_amount, cpu_percent, names, read_rows, reject, start_times
 from ioprofile.tabular import Table
 from ioprofile.units import parse_duration
 
@@ -60,7 +60,7 @@ def _columns(table: Table) -> Columns:
         "task": [name if row in steps else None for row, name in enumerate(names(table.texts("jobname")))],
         "id": ids,
         "node": [name if re.fullmatch(r"[^\s,\[]+", name) else None for name in table.texts("nodelist")],
-        "started": list(map(moment, table.texts("start"))),
+        "started": start_times(table),
         "runtime_s": runtimes,
         "cpu_percent": list(map(cpu_percent, cpu_times, runtimes)),
         "peak_memory_bytes": peaks,

@@ -125,7 +125,7 @@ def _measured(task: WorkflowTask, run: Any, inputs: dict[str, Any], only_machine
         input_bytes=None if None in [_figure(inputs, name) for name in inputs] else plain_size(inputs),
         read_bytes=_figure(run, "readBytes"),
         written_bytes=_figure(run, "writtenBytes"),
-        started=moment(str(run.get("executedAt", "")).replace("Z", "+00:00")),
+        started=moment(str(run.get("executedAt", ""))),
     )
 
 
