@@ -77,9 +77,13 @@ def cluster_saving():
     sizer = Sizer(history, "cluster")
     sizes = [sizer.size(before_start(run)) for run in held]
     cells = []
-    for field in ("cpus", "memory_bytes", "disk_bytes"):
-        amounts = [getattr(size, field) for size in sizes]
-        cells.append(f"{1 - statistics.mean(amounts) / max(amounts):.0%}" if all(amounts) else "-")
+    for field, used, unit in (
+        ("cpus", "cpu_percent", 100),
+        ("memory_bytes", "peak_memory_bytes", 1),
+        ("disk_bytes", "disk_bytes", 1),
+    ):
+        one_size = max(getattr(run, used) or 0 for run in history.records) / unit
+        cells.append(f"{1 - statistics.mean(getattr(size, field) for size in sizes) / one_size:.0%}")
     print_table(["Saved over one size for all", "Cores", "Memory", "Disk"], [["cluster, Makeflow BLAST (CCL)", *cells]])
 
 

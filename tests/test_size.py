@@ -61,6 +61,8 @@ def test_a_kill_lifts_memory_above_the_request_and_a_timeout_lifts_only_time():
 def test_failures_alone_never_lower_a_request():
     found = size([run(succeeded=False)], memory=8 * GIB)
     assert found.memory_bytes == 8 * GIB and "lower bounds" in found.basis
+    assert found.seconds is None
+    assert size([run(succeeded=False, requested_seconds=7200)]).seconds >= 7200
 
 
 def test_a_task_with_one_run_borrows_spread():
@@ -77,7 +79,7 @@ def test_input_size_is_used_where_it_predicts():
     assert 3 * GIB < size(records, input_bytes=2e9).memory_bytes < 4.5 * GIB
     assert size(records).memory_bytes > 20 * GIB
     far = size(records, input_bytes=100e9)
-    assert far.memory_bytes > 101 * GIB and "far beyond" in far.basis
+    assert far.retry_memory_bytes[-1] > 101 * GIB and far.memory_bytes > 90 * GIB and "far beyond" in far.basis
     assert "input" not in size([each._replace(peak_memory_bytes=GIB) for each in records], input_bytes=2e9).basis
 
 

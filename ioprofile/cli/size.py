@@ -143,7 +143,7 @@ def _flat(size: Size) -> dict[str, object]:
 
 def _doubts(sizes: Sequence[Size]) -> Iterator[str]:
     if unknown := [size for size in sizes if size.basis.startswith(NO_HISTORY)]:
-        yield f"no history of {_tasks(unknown)}: what was requested, if anything, stays for {counted(len(unknown), 'job')}"
+        yield f"no history of {_tasks(unknown)}: {counted(len(unknown), 'job')} left as requested"
     if far := [size for size in sizes if FAR_INPUT in size.basis]:
         yield f"inputs of {_tasks(far)} are {FAR_INPUT}, so their sizes are a guess: record a run on a larger input"
 

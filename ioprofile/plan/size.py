@@ -26,7 +26,6 @@ FAR_INPUT = "far beyond the history"
 
 _MIB = 1 << 20
 _FAR = 2.0  # times the largest input on record
-_EXTRAPOLATION = 0.1  # the margin grows as this power of the input beyond the largest
 _IDLE_CORE = 0.1  # so little of one more core is not worth asking for
 _BUSY_RANK = 0.9
 # A limit is exceeded once in so many runs, and lies between these multiples of the record.
@@ -49,7 +48,7 @@ class Sizer:
             grouped[run.task].append(run)
         self._runs = {task: TaskRuns(records) for task, records in grouped.items()}
         self._spreads: dict[str, float] = {}
-        self._ladders: dict[tuple[str, str, bool], list[float]] = {}
+        self._ladders: dict[tuple[str, str, bool, int], list[float]] = {}
 
     @property
     def tasks(self) -> list[str]:
@@ -97,21 +96,30 @@ class Sizer:
         """The first request and its retries. Empty if the history has nothing on this resource."""
         runs = self._runs[task]
         sample = self._sample(job, runs, field)
-        key = (task, field, sample.trend is not None)
+        scale = worst = 1.0
+        heavier = 0
+        if sample.trend and job.input_bytes is not None:
+            scale, worst = sample.trend.at(job.input_bytes), sample.trend.at_worst(job.input_bytes)
+            if field == MEMORY:
+                heavier = round(math.log2(scale * self._usual_seconds(job, runs) / sample.mean_use))
+        elif field == TIME and job.input_bytes and runs.largest_input:
+            worst = max(job.input_bytes / runs.largest_input, 1)  # nothing shows that more input takes no longer
+        key = (task, field, sample.trend is not None, heavier)
         if key not in self._ladders:
-            self._ladders[key] = _above_failures(self._ladder(task, field, sample), sample)
-        scale = 1.0
-        if job.input_bytes is not None and runs.largest_input:
-            beyond = max(job.input_bytes / runs.largest_input, 1)
-            if sample.trend:
-                scale = (
-                    sample.trend.at(job.input_bytes) * max(job.input_bytes / sample.trend.largest, 1) ** _EXTRAPOLATION
-                )
-            elif field == TIME:
-                scale = beyond  # nothing shows that more input takes no longer
-        return [step * scale + (_STARTUP_SECONDS if field == TIME else 0) for step in self._ladders[key]]
+            self._ladders[key] = _above_failures(self._ladder(task, field, sample, heavier), sample)
+        ladder = self._ladders[key]
+        if field != MEMORY or not ladder:
+            return [step * worst + (_STARTUP_SECONDS if field == TIME else 0) for step in ladder]
+        # Memory starts from the likely curve, and leaves the worst to the retries.
+        steps = [step * scale for step in ladder]
+        return [*steps[:-1], max(steps[-1], worst)] if sample.trend else steps
 
-    def _ladder(self, task: str, field: str, sample: Sample) -> list[float]:
+    def _usual_seconds(self, job: Job, runs: TaskRuns) -> float:
+        trend = self._sample(job, runs, TIME).trend
+        return max(trend.at(job.input_bytes or 0), 1) if trend else runs.mean_seconds
+
+    def _ladder(self, task: str, field: str, sample: Sample, heavier: int) -> list[float]:
+        """For a job of 2 ** `heavier` times the task's usual memory x time, to which a margin costs that much more."""
         if not len(sample.values):
             return []
         if self.method == "cluster" and field != TIME and (found := self.clustering.size_for(task)):
@@ -127,7 +135,8 @@ class Sizer:
             tail = Tail.of(np.sort(sample.values), self._spread(field))
             return _doubling(max(tail.exceeded_once_in(_SAFE_RUNS, most), least * tail.highest))
         if self.method == "balanced":
-            return cheapest_ladder(sample.values, sample.seconds, self._spread(field), self._cost_of_retry)
+            retry_cost = self._cost_of_retry / 2.0**heavier
+            return cheapest_ladder(sample.values, sample.seconds, self._spread(field), retry_cost)
         first, highest = tovar_allocation(sample.values, sample.seconds), float(sample.values.max())
         return [first, *_doubling(highest)[:RETRIES]] if first < highest else _doubling(highest)
 

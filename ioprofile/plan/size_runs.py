@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     floor: float  # the least first request that the failed runs allow
     top: float  # and the least last retry
     trend: Trend | None = None
+    mean_use: float = 0  # with a trend: the mean of `seconds`
 
 
 class TaskRuns:
@@ -44,6 +45,10 @@ class TaskRuns:
         if not known.all():
             seconds[~known] = np.median(seconds[known]) if known.any() else 1
         return np.maximum(seconds, 1)
+
+    @cached_property
+    def mean_seconds(self) -> float:
+        return float(self.seconds.mean())
 
     @cached_property
     def inputs(self) -> Floats:
@@ -77,7 +82,8 @@ class TaskRuns:
         if fit is None:
             return self.sample(field)
         trend, ratios = fit
-        return Sample(ratios, self.seconds[known] * values[known] / ratios, *self._bounds(field, ratios, trend), trend)
+        use = self.seconds[known] * values[known] / ratios
+        return Sample(ratios, use, *self._bounds(field, ratios, trend), trend, float(use.mean()))
 
     def _bounds(self, field: str, finished: Floats, trend: Trend | None) -> tuple[float, float]:
         highest = float(finished.max(initial=0))
@@ -86,7 +92,12 @@ class TaskRuns:
             bound, killed = _lower_bound(run, field)
             if trend:
                 bound /= trend.at(trend.largest if run.input_bytes is None else run.input_bytes)
-            if bound > highest:
+            if not highest and not killed:
+                # A crash says little of what a whole run takes: it is no ground for a limit, or for a lower one.
+                request = getattr(run, _REQUESTS[field]) if field in _REQUESTS else None
+                if need := max(request or 0, bound * _ABOVE_KILL if request or field == MEMORY else 0):
+                    needs.append(need)
+            elif bound > highest:
                 needs.append(bound * (_ABOVE_KILL if killed else _ABOVE_FAILURE))
             elif killed:  # runs have finished above it, and show what is enough
                 needs.append(min(bound * _ABOVE_KILL, highest * _ABOVE_FAILURE))

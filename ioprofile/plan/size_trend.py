@@ -22,9 +22,12 @@ class Trend(NamedTuple):
     largest: float
 
     def at(self, input_bytes: float) -> float:
-        """Nothing shows that use falls below the smallest input, or that it keeps flattening above the largest."""
-        share = max(input_bytes, self.smallest) / self.largest
-        return float(self.base + self.slope * share ** (self.power if share <= 1 else max(self.power, 1)))
+        """Nothing shows that use falls below that of the smallest input."""
+        return float(self.base + self.slope * (max(input_bytes, self.smallest) / self.largest) ** self.power)
+
+    def at_worst(self, input_bytes: float) -> float:
+        """Beyond the largest input, at least in proportion to it."""
+        return max(self.at(input_bytes), self.at(min(input_bytes, self.largest)) * input_bytes / self.largest)
 
 
 def fit_trend(inputs: Floats, values: Floats) -> tuple[Trend, Floats] | None:
