@@ -17,18 +17,28 @@ class BuildWithBpf(build_ext):
         compile_program(Path("." if self.inplace else self.build_lib, "ioprofile/collectors/ioprofile.bpf.o"))
 
 
+def extension(name: str, sources: list[str], flags: list[str], depends: list[str]) -> Extension:
+    return Extension(
+        name,
+        sources,
+        depends=depends,
+        extra_compile_args=["-std=gnu11", "-fvisibility=hidden", "-Wall", *flags],
+        extra_link_args=flags,
+        define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1")],
+        py_limited_api=True,
+    )
+
+
+# These let the compiler vectorise a minimum. Unlike -ffast-math, they change nothing for the rest of the process.
+VECTORISE = ["-O3", "-ffinite-math-only", "-fno-signed-zeros", "-fno-trapping-math"]
+
 setup(
     cmdclass={"build_ext": BuildWithBpf},
     ext_modules=[
-        Extension(
-            "ioprofile.aggregate._scanner",
-            sources=sorted(glob("aggregate/*.c")),
-            depends=sorted(glob("aggregate/*.h")),
-            extra_compile_args=["-O2", "-std=gnu11", "-fvisibility=hidden", "-flto", "-Wall", "-Wextra"],
-            extra_link_args=["-flto=auto"],
-            define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1")],
-            py_limited_api=True,
-        )
+        extension(
+            "ioprofile.aggregate._scanner", sorted(glob("aggregate/*.c")), ["-O2", "-flto"], glob("aggregate/*.h")
+        ),
+        extension("ioprofile.plan._repair", ["ioprofile/plan/_repair.c"], VECTORISE, []),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ioprofile.errors import InputError
 from ioprofile.tabular import Table, read_table
@@ -36,9 +36,10 @@ class Job(NamedTuple):
     write_iops: float | None = None
     read_bandwidth: float | None = None
     write_bandwidth: float | None = None
+    origin: Mapping[str, Any] | None = None  # {"system", "spec"}: the definition that it was read from, if any
 
 
-COLUMNS = tuple(name for name in Job._fields if name != "resources")
+COLUMNS = tuple(name for name in Job._fields if name not in ("resources", "origin"))
 
 
 def read_jobs(path: str, notes: list[str], need: Collection[str] = ()) -> list[Job]:
@@ -52,6 +53,7 @@ def read_jobs(path: str, notes: list[str], need: Collection[str] = ()) -> list[J
     known = set(ids)
     columns: dict[str, Collection[object]] = {
         "id": ids,
+        "origin": [None] * len(ids),
         "cpus": table.parsed("cpus", _cores),
         "ports": _lists(table, "ports", _ports),
         "resources": _resources(table),

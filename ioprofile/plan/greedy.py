@@ -1,0 +1,59 @@
+"""Quick packings for the search to start from, and the random placement that it is compared with."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+Amounts = NDArray[np.int64]  # a row for each item or node, a column for each resource
+Places = NDArray[np.int32]  # each item's node; UNPLACED for none
+Reals = NDArray[np.float64]
+UNPLACED = -1
+
+
+def usual_node(demand: Amounts, capacity: Amounts) -> Reals:
+    """A scale for each resource. No node counts as larger than all the items together."""
+    useful = np.minimum(capacity, demand.sum(axis=0))
+    scale: Reals = np.maximum(useful.sum(axis=0, dtype=float) / np.maximum((useful > 0).sum(axis=0), 1), 1)
+    return scale
+
+
+def first_fit(demand: Amounts, capacity: Amounts, items: NDArray[np.intp], nodes: NDArray[np.intp]) -> Places:
+    """Each of `items` in turn goes to the first of `nodes` with room."""
+    free, places = np.ascontiguousarray(capacity[nodes].T), np.full(len(demand), UNPLACED, np.int32)
+    for item in items.tolist():
+        fits = (free >= demand[item, :, None]).all(axis=0)
+        first = int(fits.argmax())
+        if fits[first]:
+            free[:, first] -= demand[item]
+            places[item] = nodes[first]
+    return places
+
+
+def random_fit(demand: Amounts, capacity: Amounts, seed: int) -> Places:
+    """Each item in turn goes to any node with room, as ECS places tasks by default."""
+    rng, free = np.random.default_rng(seed), np.ascontiguousarray(capacity.T).copy()
+    places = np.full(len(demand), UNPLACED, np.int32)
+    for item, needs in enumerate(demand):
+        (fits,) = (free >= needs[:, None]).all(axis=0).nonzero()
+        if len(fits):
+            places[item] = fits[rng.integers(len(fits))]
+            free[:, places[item]] -= needs
+    return places
+
+
+def greedy_packings(demand: Amounts, capacity: Amounts, cost: Reals) -> Iterator[Places]:
+    """First-fit decreasing under several measures of size, on the best-value nodes first and as they are listed."""
+    scale = usual_node(demand, capacity)
+    shares = demand / scale
+    scarcity = shares.sum(axis=0)
+    worth = np.minimum(capacity, demand.sum(axis=0)) / scale @ scarcity
+    by_value = np.lexsort((-worth, cost / np.maximum(worth, 1e-9)))
+    as_listed = np.argsort(cost > 0, kind="stable")
+    sizes = [shares.sum(axis=1), shares.max(axis=1), shares @ scarcity]
+    for nodes in [by_value] if (by_value == as_listed).all() else [by_value, as_listed]:
+        for size in sizes:
+            places = first_fit(demand, capacity, np.argsort(-size, kind="stable"), nodes)
+            yield places
+    if (places == UNPLACED).any():  # where not all fit, the small ones first place more
+        yield first_fit(demand, capacity, np.argsort(sizes[2], kind="stable"), by_value)
