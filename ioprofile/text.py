@@ -1,6 +1,7 @@
 """Names and figures as people read them."""
 
 import re
+from collections.abc import Iterable
 
 # Controls, line separators, the marks that reorder text, and the surrogates that stand for invalid bytes.
 _UNSAFE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -22,6 +23,12 @@ def _escape(match: re.Match[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 line`, `2,000 lines`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Iterable[str]) -> str:
+    """`a, b, c, d, e and 3 more`."""
+    listed = sorted(names)
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")
 
 
 def human_bytes(amount: float) -> str:

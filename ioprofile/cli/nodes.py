@@ -3,7 +3,7 @@
 import argparse
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ioprofile.cli import inputs, output
 from ioprofile.cli.console import Parser, note
@@ -14,7 +14,7 @@ from ioprofile.node.profile import reference_among
 from ioprofile.node.tiers import LIKE_WITHIN, Standing, standings
 from ioprofile.report.nodes import NODE_COLUMNS, TASK_COLUMNS, Row, node_row, task_rows, write_factors
 from ioprofile.schedulers import ecs_attributes, nfd, slurm_features
-from ioprofile.text import visible
+from ioprofile.text import some, visible
 
 _SYSTEMS = ("nfd", "slurm", "ecs", "prometheus")
 _IN_OVERALL = {"cpu", "memory", "read_iops", "write_iops"}
@@ -97,21 +97,16 @@ def _doubts(nodes: list[Standing], history: History, known: set[str], tasks: lis
     rated = [each for each in nodes if each.tier]
     if unrated := [each.node.name for each in nodes if not each.tier]:
         yield (
-            f"no factor or tier for {_some(unrated)}: that takes a cpu_score, memory_score, read_iops or write_iops "
+            f"no factor or tier for {some(unrated)}: that takes a cpu_score, memory_score, read_iops or write_iops "
             f"that compares with {nodes[0].reference}'s; run `ioprofile bench` on both"
         )
     fullest = _IN_OVERALL & {resource for each in rated for resource in each.factors}
     if partial := [each.node.name for each in rated if fullest - each.factors.keys()]:
-        yield f"the factor of {_some(partial)} rests on fewer scores than the others': run `ioprofile bench` there"
+        yield f"the factor of {some(partial)} rests on fewer scores than the others': run `ioprofile bench` there"
     if strangers := {run.node for run in history.records if run.io and run.node and run.node not in known}:
-        yield f"the I/O profiles from {_some(strangers)} are not used: add those nodes to NODES"
+        yield f"the I/O profiles from {some(strangers)} are not used: add those nodes to NODES"
     if blind := {row["task"] for row in tasks if row["basis"] == "geometric mean"}:
         yield (
-            f"the geometric mean stands in for {_some(blind)}, for want of an I/O profile or of the scores to scale "
+            f"the geometric mean stands in for {some(blind)}, for want of an I/O profile or of the scores to scale "
             "it by: record a run with `ioprofile run --history` on a benched node"
         )
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")

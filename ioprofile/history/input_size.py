@@ -9,9 +9,9 @@ from typing import IO, NamedTuple
 
 from ioprofile.aggregate.sources import CHUNK_BYTES, CODECS_BY_MAGIC, Source
 from ioprofile.errors import InputError
+from ioprofile.history.rows import COMPRESSED_SUFFIXES
 
 _CODECS = {**CODECS_BY_MAGIC, b"\x50\x2a\x4d\x18": "zstd"}  # pzstd begins with a skippable frame
-_SUFFIXES = (".gz", ".tgz", ".bgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst")
 
 
 class _File(NamedTuple):
@@ -64,7 +64,7 @@ def _listing(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _is_named_compressed(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES)
+    return path.lower().endswith(COMPRESSED_SUFFIXES)
 
 
 def _size(file: _File, give_up: Callable[[], bool]) -> int:

@@ -19,7 +19,7 @@ from ioprofile.plan.estimate_lotaru import FREQUENCY_RATIO, cpu_weight, lotaru_f
 from ioprofile.plan.estimate_methods import DEFAULT_METHOD, METHODS, Corrected, Runs
 from ioprofile.plan.estimate_task import TaskModel
 from ioprofile.plan.jobs import Job
-from ioprofile.text import counted, human_seconds
+from ioprofile.text import counted, human_seconds, some
 
 FAR = 4  # times the largest input that has run, or a fraction of the smallest
 _RECENT_RUNS = 2000  # of a task on one node
@@ -47,11 +47,6 @@ class _Transfer(NamedTuple):
 
 def is_sample(run: TaskRecord) -> bool:
     return run.succeeded and bool(run.runtime_s) and not run.reduced_frequency
-
-
-def some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")
 
 
 class Estimator:
