@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ioprofile.errors import InputError
-from ioprofile.tabular import Table, read_table
+from ioprofile.tabular import Table, parse_table, read_text
 from ioprofile.units import split_unit
 
 MOST_PORTS = 1024  # for one job, since a range is spelt out
@@ -44,7 +44,11 @@ COLUMNS = tuple(name for name in Job._fields if name not in ("resources", "origi
 
 def read_jobs(path: str, notes: list[str], need: Collection[str] = ()) -> list[Job]:
     """`need` names the columns that must be there beside `id`. Their cells may still be empty."""
-    table = read_table(path, COLUMNS)
+    return parse_jobs(read_text(path), path, notes, need)
+
+
+def parse_jobs(text: str, path: str, notes: list[str], need: Collection[str] = ()) -> list[Job]:
+    table = parse_table(text, path, COLUMNS)
     table.require("id", *need)
     table.note_unused(COLUMNS)
     ids = table.keys("id")
@@ -55,15 +59,15 @@ def read_jobs(path: str, notes: list[str], need: Collection[str] = ()) -> list[J
         "id": ids,
         "origin": [None] * len(ids),
         "cpus": table.parsed("cpus", _cores),
-        "ports": _lists(table, "ports", _ports),
+        "ports": _lists(table, "ports", parse_ports),
         "resources": _resources(table),
         "runtime_s": table.durations("runtime_s"),
         "after": _lists(table, "after", lambda cell: _ids(cell, known)),
     }
     for name in ("task", "command", "image"):
-        columns[name] = [text or None for text in table.texts(name)]
+        columns[name] = [cell or None for cell in table.texts(name)]
     for name in ("group", "node"):  # or all the jobs with "N/A" would be one group
-        columns[name] = [None if text.lower() in _NOTHING else text for text in table.texts(name)]
+        columns[name] = [None if cell.lower() in _NOTHING else cell for cell in table.texts(name)]
     for name in ("input_bytes", "memory", "disk", "read_bandwidth", "write_bandwidth"):
         columns[name] = table.amounts(name)
     for name in ("read_iops", "write_iops"):
@@ -107,7 +111,7 @@ def _lists(table: Table, name: str, parse: Callable[[str], tuple[str, ...]]) -> 
     return [parsed[cell] for cell in cells]
 
 
-def _ports(cell: str) -> tuple[str, ...]:
+def parse_ports(cell: str) -> tuple[str, ...]:
     if cell.lower() in _NOTHING:
         return ()
     if re.fullmatch(r"\d,\d{3}", cell):
