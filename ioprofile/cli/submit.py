@@ -13,7 +13,7 @@ from ioprofile.plan.saved import Plan, read_plan
 from ioprofile.schedulers.base import Request, Scheduler
 from ioprofile.schedulers.journal import Journal, deliver
 from ioprofile.text import visible
-from ioprofile.units import parse_size
+from ioprofile.units import parse_amount
 
 _FLAGS = {
     "slurm": ("partition", "history", "default_memory"),
@@ -25,7 +25,7 @@ Row = dict[str, Any]
 
 
 def size(text: str) -> float:
-    return parse_size(text)  # argparse names this function in its message
+    return parse_amount(text)  # argparse names this function in its message
 
 
 def build_parser() -> Parser:
