@@ -25,6 +25,7 @@ COMMANDS = {
     "train": "ioprofile.cli.train",
     "size": "ioprofile.cli.size",
     "estimate": "ioprofile.cli.estimate",
+    "pack": "ioprofile.cli.pack",
     "submit": "ioprofile.cli.submit",
 }
 

@@ -1,0 +1,63 @@
+"""`ioprofile pack JOBS`: the fewest, or the cheapest, nodes that hold all the jobs at once."""
+
+import time
+from functools import partial
+
+from ioprofile.cli import planning
+from ioprofile.cli.console import Parser, note
+from ioprofile.plan.demands import with_requests
+from ioprofile.plan.pack import pack
+from ioprofile.plan.saved import placement_of
+from ioprofile.report.packing import write_packing
+from ioprofile.text import counted
+
+_COLUMNS = ("id", "node", "task", "group", "cpus", "memory_bytes", "disk_bytes", "ports", "time_limit_seconds")
+_LONGEST_START = 1.0  # a process that has used more CPU did other work before it called us
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="ioprofile pack",
+        description="Place waiting jobs on the fewest or the cheapest nodes, and list those that can be shut down. "
+        "It counts cores, memory, disk, host ports, named resources, IOPS and bandwidth.",
+    )
+    planning.add_arguments(parser)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    started = time.monotonic() - min(time.process_time(), _LONGEST_START)
+    args = build_parser().parse_args(argv)
+    jobs, nodes, _, history = planning.load(args)
+    jobs, limits, notes = with_requests(jobs, history, nodes)
+    packed = pack(jobs, nodes, started + args.time_limit, args.seed)
+    placed = [job for job in jobs if job.id in packed.places]
+    planning.write(
+        args,
+        kind="pack",
+        columns=_COLUMNS,
+        rows=[
+            placement_of(job, packed.places[job.id], time_limit_seconds=limits.get(job.id)).as_row() for job in placed
+        ],
+        write_table=partial(write_packing, packed=packed),
+        beside={
+            "unplaced": [each._asdict() for each in packed.unplaced],
+            "idle_nodes": packed.idle_nodes,
+            "objective": packed.objective,
+            "cost": packed.outcome.cost,
+            "lower_bound": packed.lower_bound,
+            "gap": packed.gap,
+            "seed": args.seed,
+            "utilisation": packed.outcome.utilisation,
+            "random_placement": packed.random._asdict(),
+            "units": [unit._asdict() for unit in packed.units],
+        },
+    )
+    for sentence in (*notes, *packed.notes):
+        note(sentence)
+    if any(job.after for job in placed):
+        note("room is kept for all the jobs at once: `ioprofile schedule` reuses it as jobs with `after` end")
+    if packed.unplaced:
+        first = packed.unplaced[0]
+        note(f"warning: {counted(len(packed.unplaced), 'job')} not placed; {first.id!r}: {first.reason}")
+    return 0

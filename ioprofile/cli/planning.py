@@ -1,0 +1,114 @@
+"""The flags, inputs and outputs that `pack` and `schedule` share."""
+
+import argparse
+import math
+import os
+import stat
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timezone
+from importlib import import_module
+from typing import TextIO
+
+from ioprofile.cli import inputs, output
+from ioprofile.cli.console import note
+from ioprofile.errors import InputError, UsageError
+from ioprofile.files import atomic_write, check_writable, same_file
+from ioprofile.history.record import History
+from ioprofile.node.profile import Node, read_nodes, reference_among
+from ioprofile.plan.jobs import Job
+from ioprofile.report.records import Record, write_json
+from ioprofile.schedulers.base import LiveNodes
+from ioprofile.schedulers.job_sources import read_any_jobs
+
+_LIVE = ("slurm:", "kubernetes:", "ecs:")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("jobs", metavar="JOBS", help="a table of jobs, ECS task definitions, Kubernetes manifests or a Compose file")
+    inputs.add_nodes(parser)
+    (nodes,) = (action for action in parser._actions if action.dest == "nodes")
+    nodes.help = f"{nodes.help}; or a live cluster, with what runs on it: slurm:, kubernetes: or ecs:CLUSTER"
+    inputs.add_history(parser)
+    add("--time-limit", type=float, default=3, metavar="SECONDS", help="when to stop searching (default: %(default)s)")
+    add("--seed", type=int, default=0, help="the same seed takes the same steps (default: %(default)s)")
+    add("--plan", metavar="FILE", help="also save the plan for `ioprofile submit`, readable by you alone")
+    output.add_arguments(parser)
+
+
+def load(
+    args: argparse.Namespace, read: Callable[[str, list[str]], list[Job]] = read_any_jobs
+) -> tuple[list[Job], list[Node], Node, History]:
+    """Checks the flags. Gives the jobs (the running ones too), the nodes, the reference among them and the history."""
+    _check(args)
+    notes: list[str] = []
+    jobs = read(args.jobs, notes)
+    if args.nodes.startswith(_LIVE):
+        system, _, argument = args.nodes.partition(":")
+        live: LiveNodes = import_module(f"ioprofile.schedulers.{system}_nodes").live_nodes(argument)
+        if not live.nodes:
+            raise InputError(f"no node of {args.nodes} takes work: {'; '.join(live.notes) or 'add or resume one'}")
+        notes += live.notes
+        jobs, nodes = _with_running(jobs, live.running, notes), live.nodes
+    else:
+        nodes = read_nodes(args.nodes, notes)
+    for sentence in notes:
+        note(sentence)
+    names = {None, *(node.name for node in nodes)}
+    if lost := next((job for job in jobs if job.node not in names), None):
+        raise InputError(
+            f"job {lost.id!r} runs on {lost.node!r}, which is not in {args.nodes}: add the node, or remove the job"
+        )
+    return jobs, nodes, reference_among(nodes, args.reference), inputs.load_history(args)
+
+
+def write(
+    args: argparse.Namespace,
+    *,
+    kind: str,
+    columns: Sequence[str],
+    rows: Sequence[Record],
+    write_table: Callable[[TextIO], None],
+    beside: Mapping[str, object],
+) -> None:
+    """Saves the plan if --plan asks, and shows it as --format asks. Adds `created` to `beside`."""
+    beside = {"created": datetime.now(timezone.utc).isoformat(), **beside}
+    if args.plan:
+        with atomic_write(args.plan) as stream:
+            if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                os.fchmod(stream.fileno(), 0o600)  # commands and definitions may hold secrets
+            write_json(stream, kind, rows, **beside)
+    if args.format == "csv":
+        rows = [{column: _cell(row[column]) for column in columns} for row in rows]
+    output.write(args, sys.stdout, kind=kind, columns=columns, rows=rows, write_table=write_table, beside=beside)
+
+
+def _cell(value: object) -> object:
+    return " ".join(value) if isinstance(value, tuple) else value
+
+
+def _check(args: argparse.Namespace) -> None:
+    if not 0 <= args.time_limit < math.inf:
+        raise UsageError("--time-limit must be a number of seconds, 0 or more")
+    if args.seed < 0:
+        raise UsageError("--seed must be 0 or more")
+    read = [*inputs.files(args), args.jobs]
+    if read.count("-") > 1:
+        raise UsageError("standard input can be only one of the inputs: save the others to files")
+    output.check(args, keep=[*read, args.plan])
+    if args.plan in ("-", ""):
+        raise UsageError("--plan takes the name of a file: use --format json to print the plan")
+    if args.plan:
+        if any(same_file(args.plan, path) for path in read):
+            raise UsageError(f"--plan would replace {args.plan}, which this command reads: choose another name")
+        check_writable(args.plan)
+
+
+def _with_running(jobs: list[Job], running: list[Job], notes: list[str]) -> list[Job]:
+    """A job that both name as running counts once."""
+    given = {job.id: job for job in jobs}
+    added = [job for job in running if job.id not in given or given[job.id].node != job.node]
+    if namesake := next((job for job in added if job.id in given), None):
+        notes.append(f"a job named {namesake.id!r} already runs on {namesake.node}: the one in JOBS counts as another")
+    return jobs + [job._replace(id=f"{job.id}@{job.node}") if job.id in given else job for job in added]
