@@ -25,6 +25,7 @@ COMMANDS = {
     "train": "ioprofile.cli.train",
     "size": "ioprofile.cli.size",
     "estimate": "ioprofile.cli.estimate",
+    "schedule": "ioprofile.cli.schedule",
     "pack": "ioprofile.cli.pack",
     "submit": "ioprofile.cli.submit",
 }

@@ -1,0 +1,130 @@
+"""`ioprofile schedule JOBS`: on which node and when each job runs."""
+
+import argparse
+import math
+import os
+from typing import TextIO
+
+from ioprofile.cli import planning
+from ioprofile.cli.console import Parser, note
+from ioprofile.errors import IoprofileError
+from ioprofile.history.wfformat import is_wfformat, parse_workflow
+from ioprofile.plan.demands import with_requests
+from ioprofile.plan.estimate import Estimate, Estimator
+from ioprofile.plan.jobs import Job, parse_jobs
+from ioprofile.plan.saved import placement_of
+from ioprofile.plan.schedule_graph import topological
+from ioprofile.plan.schedule_problem import build_problem, jobs_of_workflow
+from ioprofile.plan.schedule_search import Outcome, search
+from ioprofile.plan.schedule_uncertainty import makespan_interval
+from ioprofile.plan.schedule_validate import violations
+from ioprofile.report import gantt
+from ioprofile.schedulers.job_sources import read_any_jobs
+from ioprofile.tabular import parse_json, read_text
+from ioprofile.text import counted
+
+_COLUMNS = ("id", "task", "node", "start", "end", "after")
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="ioprofile schedule",
+        description="Choose a node and a start for each job, so that the last one ends early. "
+        "It starts from HEFT and improves on it, and gives the makespan with a 90 percent interval and a Gantt chart.",
+    )
+    planning.add_arguments(parser)
+    actions = {action.dest: action for action in parser._actions}
+    actions["format"].choices = [*(actions["format"].choices or ()), "html"]
+    actions["jobs"].help = "a table of id, after, and runtime_s or task; or a WfFormat workflow"
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args = build_parser().parse_args(argv)
+    jobs, nodes, reference, history = planning.load(args, _read_jobs)
+    jobs, limits, notes = with_requests(jobs, history, nodes)
+    notes = [each.replace("counted as 0", "counted as one core") if "for cpus" in each else each for each in notes]
+    estimator = Estimator(history, nodes, reference, mix_methods=args.mix_methods)
+    problem = build_problem(jobs, nodes, estimator, history, notes)
+    outcome = search(problem, args.time_limit, args.seed)
+    schedule, waiting = outcome.schedule, [job for job in jobs if not job.node]
+    if fault := next(violations(problem, schedule), None):
+        raise IoprofileError(f"the schedule failed its check ({fault}): report this, with the inputs")
+    estimates = [estimator.estimate(job, nodes[node]) for job, node in zip(waiting, schedule.nodes, strict=True)]
+    intervals = [(each.low_seconds or 0, each.high_seconds or 0) for each in estimates]
+    low, high = makespan_interval(problem, schedule, intervals, [job.task or "" for job in waiting], args.seed)
+    notes += [*estimator.notes, *_doubts(waiting, estimates, outcome)]
+
+    rows, bars = [], []
+    for at in sorted(topological(problem.parents), key=schedule.starts.__getitem__):
+        job, node, start, end = waiting[at], nodes[schedule.nodes[at]].name, schedule.starts[at], schedule.ends[at]
+        limit = _time_limit(limits.get(job.id), intervals[at][1])
+        rows.append(placement_of(job, node, start=start, end=end, time_limit_seconds=limit).as_row())
+        bars.append(gantt.Bar(job.id, job.task, node, start, end))
+    running = [gantt.Bar(hold.id, None, nodes[hold.node].name, 0, hold.end, True) for hold in problem.holds]
+    names, figures = [node.name for node in nodes], _figures(outcome, low, high)
+
+    def write_table(stream: TextIO) -> None:
+        if args.format == "html":
+            gantt.write_html(stream, bars + running, names, figures, notes)
+        else:
+            gantt.write_text(stream, bars + running, names, figures)
+
+    beside = {
+        "makespan": schedule.makespan,
+        "makespan_low": low,
+        "makespan_high": high,
+        "heft_makespan": outcome.heft_makespan,
+        "lower_bound": min(outcome.lower_bound, schedule.makespan),
+        "stopped": outcome.stopped,
+        "seed": args.seed,
+        "running": [
+            {"id": bar.id, "node": bar.node, "end": bar.end if bar.end < math.inf else None} for bar in running
+        ],
+    }
+    # To the shared writer, a page is a table: one that this command writes itself.
+    shown = argparse.Namespace(**vars(args) | ({"format": "table"} if args.format == "html" else {}))
+    planning.write(shown, kind="schedule", columns=_COLUMNS, rows=rows, write_table=write_table, beside=beside)
+    for sentence in notes:
+        note(sentence)
+    return 0
+
+
+def _read_jobs(path: str, notes: list[str]) -> list[Job]:
+    if os.path.isdir(path):
+        return read_any_jobs(path, notes)
+    text = read_text(path)
+    if text.lstrip().startswith("{") and '"workflow"' in text:
+        document = parse_json(text, path)
+        if isinstance(document, dict) and is_wfformat({key.lower() for key in document}):
+            workflow = parse_workflow(text, path)
+            if damaged := next((task for task in workflow.tasks if task.problem), None):
+                notes.append(f"{path} gives no figures for task {damaged.id!r}: {damaged.problem}")
+            return jobs_of_workflow(workflow)
+    can_read_again = path != "-" and os.path.isfile(path)
+    return read_any_jobs(path, notes) if can_read_again else parse_jobs(text, path, notes)
+
+
+def _time_limit(sized: float | None, high_seconds: float) -> float | None:
+    """The history's limit is for the nodes that the task has run on, and the planned one may be slower."""
+    return max(sized, 2 * high_seconds) if sized else None
+
+
+def _doubts(jobs: list[Job], estimates: list[Estimate], outcome: Outcome) -> list[str]:
+    doubts = []
+    if warned := [(job.id, each.warning) for job, each in zip(jobs, estimates, strict=True) if each.warning]:
+        doubts.append(f"{counted(len(warned), 'estimate')} with a warning, as for job {warned[0][0]!r}: {warned[0][1]}")
+    if outcome.heft_makespan is None:
+        doubts.append("HEFT itself ran out of time, and the last jobs were placed in haste: raise --time-limit")
+    return doubts
+
+
+def _figures(outcome: Outcome, low: float, high: float) -> dict[str, str]:
+    makespan = outcome.schedule.makespan
+    interval = f"{gantt.duration(low)} to {gantt.duration(high)}" if low < high else "none: the runtimes are given"
+    figures = {"Makespan": gantt.duration(makespan), "90% interval": interval}
+    if heft := outcome.heft_makespan:
+        figures["HEFT"] = f"{gantt.duration(heft)} ({1 - makespan / heft:.1%} saved)"
+    if bound := outcome.lower_bound:
+        figures["Lower bound"] = f"{gantt.duration(bound)} (gap {max(makespan / bound - 1, 0):.1%})"
+    return figures

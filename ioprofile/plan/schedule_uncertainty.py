@@ -1,0 +1,70 @@
+"""The makespan's interval, from replaying a schedule with runtimes drawn from the estimates' intervals."""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from itertools import pairwise
+from statistics import NormalDist
+
+import numpy as np
+
+from ioprofile.plan.schedule_graph import topological
+from ioprofile.plan.schedule_model import Problem, Schedule
+from ioprofile.plan.schedule_timeline import Timeline, encode
+
+# An assumption: half of the variance is the fit's error, which a task's jobs share, and half is each run's own.
+CORRELATION = 0.5
+_Z90 = NormalDist().inv_cdf(0.95)
+_FEWEST, _MOST, _STEPS = 100, 1000, 300_000
+
+
+def makespan_interval(
+    problem: Problem,
+    schedule: Schedule,
+    intervals: Sequence[tuple[float, float]],
+    tasks: Sequence[str],
+    seed: int = 0,
+) -> tuple[float, float]:
+    """The 5th and 95th percentiles, widened to hold the planned makespan. `intervals` are on each job's node."""
+    if all(low == high for low, high in intervals):
+        return schedule.makespan, schedule.makespan
+    count = len(tasks)
+    planned = problem.seconds[np.arange(count), schedule.nodes]
+    ratios = np.divide(np.array(intervals).T, planned, out=np.ones((2, count)), where=planned > 0)
+    below, above = np.abs(np.log(ratios)) / _Z90
+    names, task_of = np.unique(np.array(tasks, object), return_inverse=True)
+    needs, timelines = encode(problem)
+    order = sorted(topological(problem.parents), key=schedule.starts.__getitem__)
+    chance, makespans = np.random.default_rng(abs(seed)), []
+    for _ in range(min(max(_STEPS // count, _FEWEST), _MOST)):
+        shared, own = chance.standard_normal(len(names))[task_of], chance.standard_normal(count)
+        errors = CORRELATION**0.5 * shared + (1 - CORRELATION) ** 0.5 * own
+        seconds = planned * np.exp(errors * np.where(errors < 0, below, above))
+        makespans.append(_replay(problem, schedule.nodes, order, seconds.tolist(), needs, timelines))
+    low, high = np.quantile(makespans, [0.05, 0.95]).tolist()
+    return min(low, schedule.makespan), max(high, schedule.makespan)
+
+
+def _replay(
+    problem: Problem, nodes: list[int], order: list[int], seconds: list[float], needs: list[int], lines: list[Timeline]
+) -> float:
+    """Each node starts its jobs in the planned order, as soon as their parents have ended and there is room."""
+    free, clocks, guards = [line.free[0] for line in lines], [0.0] * len(lines), lines[0].guards
+    running = [
+        [(end, later - earlier) for end, (earlier, later) in zip(line.times[1:-1], pairwise(line.free), strict=True)]
+        for line in lines
+    ]
+    ends = problem.release[:]
+    for job in order:
+        node, need, start = nodes[job], needs[job], ends[job]
+        for parent in problem.parents[job]:
+            if ends[parent] > start:
+                start = ends[parent]
+        if seconds[job]:
+            start, room = max(start, clocks[node]), free[node] - need
+            while room & guards != guards:
+                end, freed = heappop(running[node])
+                start, room = max(start, end), room + freed
+            free[node], clocks[node] = room, start
+            heappush(running[node], (start + seconds[job], need))
+        ends[job] = start + seconds[job]
+    return max(ends)

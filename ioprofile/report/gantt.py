@@ -1,0 +1,154 @@
+"""A schedule as a table and a Gantt chart, for a terminal or as a page."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple, TextIO
+
+from ioprofile.report.tables import NOTHING, Column, terminal_width, write_table
+from ioprofile.text import counted, human_seconds, visible
+
+_COLOURS = (33, 172, 36, 166, 97, 38, 169, 94)  # of a terminal's 256, near those of gantt.css
+_MOST_LANES = 16  # of a node in a terminal; above that, one line counts its jobs
+_LONGEST_NAME = 24
+_WIDTH, _LANE, _LETTER = 1100, 20, 7  # in the page's SVG
+
+
+class Bar(NamedTuple):
+    id: str
+    task: str | None
+    node: str
+    start: float
+    end: float  # infinite for a running job whose end is not known
+    running: bool = False
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return human_seconds(seconds)
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60:02} min"
+
+
+def write_text(stream: TextIO, bars: Sequence[Bar], nodes: Sequence[str], figures: Mapping[str, str]) -> None:
+    columns = [Column("id"), Column("task"), Column("node"), Column("start", True), Column("end", True)]
+    write_table(stream, columns, _cells(bars))
+    lanes, span = _lanes(bars, nodes), _span(bars)
+    names = {node: visible(node)[-_LONGEST_NAME:] for node in lanes}
+    margin = max(map(len, names.values()))
+    width = max(terminal_width(stream) - margin - 3, 20)
+    kinds = _kinds(bars) if stream.isatty() and not os.environ.get("NO_COLOR") else {}
+    stream.write("\n")
+    for node, own in lanes.items():
+        if len(own) > _MOST_LANES:
+            lines = [_crowd(own, span, width)]
+        else:
+            lines = [_line(lane, span, width, kinds) for lane in own]
+        stream.writelines(f"{'' if at else names[node]:{margin}} |{line}|\n" for at, line in enumerate(lines))
+    stream.write(f"{'':{margin}} 0{duration(span):>{width + 1}}\n\n")
+    stream.writelines(f"{title}: {text}\n" for title, text in figures.items())
+
+
+def write_html(
+    stream: TextIO, bars: Sequence[Bar], nodes: Sequence[str], figures: Mapping[str, str], notes: Sequence[str]
+) -> None:
+    from ioprofile.report.page import write_page
+
+    span, kinds, lanes = _span(bars), _kinds(bars), _lanes(bars, nodes)
+
+    def drawn(bar: Bar, lane: int) -> dict[str, object]:
+        width = max((min(bar.end, span) - bar.start) / span * _WIDTH, 1)
+        until = duration(bar.end) if bar.end < math.inf else "an unknown time"
+        since = "already running, until" if bar.running else f"{duration(bar.start)} to"
+        return {
+            "x": min(bar.start / span * _WIDTH, _WIDTH - 1),
+            "y": lane * _LANE,
+            "width": width,
+            "kind": "running" if bar.running else kinds.get(bar.task, "other"),
+            "label": bar.id if len(visible(bar.id)) * _LETTER + 8 < width else "",
+            "tip": f"{bar.id}{f' ({bar.task})' if bar.task else ''} on {bar.node}: {since} {until}",
+        }
+
+    charts = [
+        (node, len(own) * _LANE, [drawn(bar, at) for at, lane in enumerate(own) for bar in lane])
+        for node, own in lanes.items()
+    ]
+    write_page(
+        stream,
+        "gantt",
+        "Schedule",
+        summary=f"{counted(sum(not bar.running for bar in bars), 'job')}; {len(lanes):,} of {len(nodes):,} nodes in use",
+        figures=figures,
+        notes=notes,
+        charts=charts,
+        ticks=[(_WIDTH * step / 4, duration(span * step / 4)) for step in range(5)],
+        kinds=kinds,
+        has_running=any(bar.running for bar in bars),
+        rows=_cells(bars),
+        width=_WIDTH,
+        lane=_LANE,
+    )
+
+
+def _cells(bars: Sequence[Bar]) -> list[list[str]]:
+    waiting = (bar for bar in bars if not bar.running)
+    return [[bar.id, bar.task or NOTHING, bar.node, duration(bar.start), duration(bar.end)] for bar in waiting]
+
+
+def _span(bars: Sequence[Bar]) -> float:
+    return max(bar.end for bar in bars if not bar.running) or 1
+
+
+def _kinds(bars: Sequence[Bar]) -> dict[str | None, int]:
+    """A colour for each of the tasks that take the most time."""
+    seconds = Counter[str | None]()
+    for bar in bars:
+        if not bar.running:
+            seconds[bar.task] += math.ceil(bar.end - bar.start)
+    return {task: kind for kind, (task, _) in enumerate(seconds.most_common(len(_COLOURS)))}
+
+
+def _lanes(bars: Sequence[Bar], nodes: Sequence[str]) -> dict[str, list[list[Bar]]]:
+    """For each node in use, as few rows as keep its jobs apart."""
+    lanes: dict[str, list[list[Bar]]] = {node: [] for node in nodes}
+    ends: dict[str, list[tuple[float, int]]] = {node: [] for node in nodes}
+    for bar in sorted(bars, key=lambda bar: (bar.start, bar.end)):
+        own, queue = lanes[bar.node], ends[bar.node]
+        if queue and queue[0][0] <= bar.start:
+            at = heappop(queue)[1]
+        else:
+            at = len(own)
+            own.append([])
+        own[at].append(bar)
+        heappush(queue, (bar.end, at))
+    return {node: own for node, own in lanes.items() if own}
+
+
+def _columns(bar: Bar, span: float, width: int) -> tuple[int, int]:
+    first = min(round(bar.start / span * width), width - 1)
+    return first, max(round(min(bar.end / span, 1) * width), first + 1)
+
+
+def _line(lane: list[Bar], span: float, width: int, kinds: Mapping[str | None, int]) -> str:
+    line, reached = "", 0
+    for bar in lane:
+        first, last = _columns(bar, span, width)
+        if (size := last - max(first, reached)) <= 0:
+            continue
+        name = visible(bar.id).encode("ascii", "replace").decode()  # so that each letter takes one column
+        text = f"[{name if len(name) <= size - 2 else ''}".ljust(size - 1, "." if bar.running else "=") + "]"
+        text = text if size > 1 else "#"
+        if bar.task in kinds and not bar.running:
+            text = f"\x1b[38;5;{_COLOURS[kinds[bar.task]]};7m{text}\x1b[0m"
+        line, reached = line + " " * (first - reached) + text, last
+    return line + " " * (width - reached)
+
+
+def _crowd(lanes: list[list[Bar]], span: float, width: int) -> str:
+    """A digit for each moment: the jobs that run, in ninths of the node's most."""
+    busy = Counter[int]()
+    for lane in lanes:
+        busy.update({column for bar in lane for column in range(*_columns(bar, span, width))})
+    return "".join(" 123456789"[math.ceil(9 * busy[column] / len(lanes))] for column in range(width))
