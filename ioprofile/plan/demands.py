@@ -83,7 +83,7 @@ def _rates_by_task(history: History, nodes: Sequence[Node], notes: list[str]) ->
     for task, records in runs.items():
         medians = map(statistics.median, zip(*map(_rates_of, records[-_RECENT_RUNS:]), strict=True))
         found = dict(zip(_RATES, medians, strict=True))
-        probe = Job(task, **found)  # type: ignore[arg-type]
+        probe = Job(task, **found)
         excess = min((max(io_share(probe, node, each) for each in IO_MEASURES) for node in nodes), default=0)
         rates[task] = {name: rate / max(excess, 1) for name, rate in found.items()}
         if excess > 1:
@@ -165,7 +165,7 @@ def _amount_columns(
 
 
 def _note_unlimited(name: str, nodes: Sequence[Node], capacity: Reals, notes: list[str]) -> None:
-    if silent := [nodes[index].name for index in np.flatnonzero(np.isinf(capacity))]:
+    if silent := [nodes[index].name for index in np.flatnonzero(np.isinf(capacity)).tolist()]:
         notes.append(f"{name} is not stated for {_example(silent, 'node')}: taken as unlimited")
 
 

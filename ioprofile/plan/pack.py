@@ -226,7 +226,7 @@ class _Meter:
         return node.capacity.get(name, 0)
 
     def _used(self, where: Places) -> Mapping[str, Reals]:
-        placed, used = np.flatnonzero(where != UNPLACED), {}
+        placed, used = np.flatnonzero(where != UNPLACED).tolist(), {}
         for name, asked in self._asked.items():
             amounts = asked[placed]
             if name in IO_MEASURES:
