@@ -6,7 +6,6 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -189,7 +188,9 @@ def _add_requests(spec: dict[str, Any], job: Placement) -> None:
         if stated.get(key):
             raise ValueError(f"the plan gives it {amount:g} {key}, and its manifest asks for {stated[key]:g}")
         name = theirs.get(key, key.removeprefix("res:"))
-        text = f"{math.ceil(Fraction(str(round(amount, 9))) * 1000)}m" if key == "cpus" else str(math.ceil(amount))
+        text = f"{math.ceil(round(amount * 1000, 6))}m" if key == "cpus" else str(math.ceil(amount))
+        if key != "cpus" and not amount % (1 << 20):
+            text = f"{int(amount) >> 20}Mi"
         resources = spec["containers"][0]["resources"] = dict(spec["containers"][0].get("resources") or {})
         resources["requests"] = (resources.get("requests") or {}) | {name: text}
         if key not in theirs:
