@@ -1,5 +1,8 @@
 """`ioprofile bench`: measure this node, and write its profile."""
 
+import argparse
+import json
+import os
 import platform
 import sys
 from dataclasses import replace
@@ -7,10 +10,12 @@ from typing import Any, TextIO
 
 from ioprofile.cli import output
 from ioprofile.cli.console import Parser, note, progress
+from ioprofile.errors import IoprofileError, UsageError
+from ioprofile.files import atomic_write, check_writable
 from ioprofile.node.bench import DEFAULT_SECONDS, ENGINES, run_bench
 from ioprofile.node.bench_disk import WORKLOADS
-from ioprofile.node.profile import Node, write_profile
-from ioprofile.report.records import write_csv
+from ioprofile.node.profile import Node, read_nodes, write_profile
+from ioprofile.report.records import write_csv, write_json
 from ioprofile.text import human_bytes, human_seconds, visible
 from ioprofile.units import parse_duration
 
@@ -49,11 +54,19 @@ def build_parser() -> Parser:
     )
     add("--format", choices=output.FORMATS, default="table", help="what goes to standard output (default: table)")
     add("-o", "--output", metavar="FILE", help="write the profile to FILE as JSON, whole or not at all")
+    add = parser.add_argument_group("a Slurm cluster").add_argument
+    add("--slurm", action="store_true", help="measure each node through srun; -o is then a folder for the profiles")
+    add("--partition", metavar="NAME", help="the nodes to measure (default: all that take work)")
+    add("--parallel", type=int, metavar="N", help="nodes to measure at once, if they share no disk (default: 1)")
     return parser
 
 
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
+    if args.slurm:
+        return _bench_cluster(args)
+    if args.partition is not None or args.parallel is not None:
+        raise UsageError("--partition and --parallel are for a cluster: add --slurm")
     output.check(args)
     name = platform.node() if args.name is None else args.name
     with progress(f"Measuring {name}", 1) as update:
@@ -68,10 +81,60 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _show(node: Node, form: str, stream: TextIO) -> None:
+def _bench_cluster(args: argparse.Namespace) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from ioprofile.schedulers.slurm_nodes import bench_node, live_nodes
+
+    if args.output in (None, "-") or args.name is not None:
+        raise UsageError("--slurm writes a profile for each node under Slurm's name for it: give -o FOLDER, no --name")
+    if args.parallel is not None and args.parallel < 1:
+        raise UsageError("--parallel is a number of nodes: give 1 or more")
+    cluster = live_nodes(args.partition or "")
+    for sentence in cluster.notes:
+        note(sentence)
+    os.makedirs(args.output, exist_ok=True)
+    options = [f"--engine={args.engine}", f"--seconds={args.seconds}", *(f"--dir={each}" for each in args.dir or ())]
+
+    def measure(node: Node) -> Node | None:
+        path = os.path.join(args.output, f"{node.name}.json")
+        try:
+            check_writable(path)
+            profile = bench_node(node, args.partition or "", options, args.seconds)
+            with atomic_write(path) as stream:
+                print(json.dumps(profile, indent=2), file=stream)
+            return read_nodes(path, [])[0]
+        except IoprofileError as error:
+            note(f"{node.name} was not measured: {error}")
+            return None
+
+    measured = []
+    with ThreadPoolExecutor(args.parallel or 1) as pool, progress("Measuring nodes", len(cluster.nodes)) as update:
+        for count, node in enumerate(pool.map(measure, cluster.nodes), 1):
+            update(count)
+            if node:
+                measured.append(node)
+                for warning in node.details["warnings"]:
+                    note(f"{node.name}: {warning}")
+    rows = [row for node in measured for row in _rows(node)]
+    if args.format == "json":
+        write_json(sys.stdout, "bench", rows)
+    elif args.format == "csv":
+        write_csv(sys.stdout, _COLUMNS, rows)
+    else:
+        for node in measured:
+            _show(node, "table", sys.stdout)
+    return 0 if len(measured) == len(cluster.nodes) else IoprofileError.exit_code
+
+
+def _rows(node: Node) -> list[dict[str, Any]]:
     scores = [(name, None, score._asdict()) for name, score in node.scores.items() if name not in WORKLOADS]
     scores += [(name, disk["dir"], score) for disk in node.details["disks"] for name, score in disk["scores"].items()]
-    rows = [{"node": node.name, "score": name, "dir": folder, **score} for name, folder, score in scores]
+    return [{"node": node.name, "score": name, "dir": folder, **score} for name, folder, score in scores]
+
+
+def _show(node: Node, form: str, stream: TextIO) -> None:
+    rows = _rows(node)
     if form == "json":  # with rows, as every report has, and still a profile
         write_profile(stream, replace(node, details=node.details | {"rows": rows}))
     elif form == "csv":

@@ -12,6 +12,11 @@ from ioprofile.collectors.choose import choose
 from ioprofile.collectors.launch import Launch
 from ioprofile.errors import IoprofileError, UsageError
 from ioprofile.files import same_file
+from ioprofile.units import parse_amount
+
+
+def size(text: str) -> float:
+    return parse_amount(text)  # argparse names this function in its message
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,6 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--history", action="append", metavar="FILE", help="append a record of this run, and print a summary line")
     add("--task", metavar="NAME", help="the kind of work that the command does; needed with --history")
     add("--input", action="append", metavar="PATH", help="a file or folder whose size is the input size; may repeat")
+    add("--input-bytes", type=size, metavar="SIZE", help="the input size, where it is known; in place of --input")
     add("--node", metavar="NAME", help="this machine (default: $IOPROFILE_NODE, $SLURMD_NODENAME, the host name)")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
     return parser
@@ -39,8 +45,8 @@ def main(argv: list[str]) -> int:
         raise UsageError("no command to run: use `ioprofile run [OPTIONS] -- CMD...`")
     if args.history:
         return _record_task(args, command, _asks_for_table(argv[: len(argv) - len(args.command)]))
-    if (args.task, args.input, args.node) != (None, None, None):
-        raise UsageError("--task, --input and --node describe a record: add --history FILE")
+    if (args.task, args.input, args.input_bytes, args.node) != (None, None, None, None):
+        raise UsageError("--task, --input, --input-bytes and --node describe a record: add --history FILE")
     report = table_options.Report(args)
     collector = choose(args.collector)
     launch = Launch(command)
@@ -90,6 +96,8 @@ def _record_task(args: argparse.Namespace, command: list[str], wants_table: bool
 
     tap = Tap(live.options_for(args, report.query), feed, keep)
     record = run_task(command, args.task, node=args.node, inputs=args.input or (), collector=args.collector, tap=tap)
+    if args.input_bytes is not None:
+        record = record._replace(input_bytes=round(args.input_bytes))
     cpu = None if record.runtime_s is None else round(record.runtime_s * (record.cpu_percent or 0) / 100, 6)
     try:
         append_record(history, record, cpu_s=cpu)
@@ -111,6 +119,8 @@ def _checked_history(args: argparse.Namespace) -> str:
         raise UsageError("a run is appended to one history: give --history once")
     if not (args.task or "").strip():
         raise UsageError("--history needs the name of the task: add --task NAME")
+    if args.input and args.input_bytes is not None:
+        raise UsageError("--input and --input-bytes both give the input size: keep one")
     if args.node is not None and not args.node.strip():
         raise UsageError("--node is empty: give a name, or leave it out")
     for flag, path in (("-o", args.output), ("-k", args.save_samples)):

@@ -14,7 +14,7 @@ from ioprofile.tabular import parse_json, read_text
 
 VERSION = 1
 KINDS = ("pack", "schedule")
-_FIGURES = ("cpus", "memory_bytes", "disk_bytes", "time_limit_seconds", "start", "end")
+_FIGURES = ("cpus", "memory_bytes", "disk_bytes", "time_limit_seconds", "start", "end", "input_bytes")
 _TEXTS = ("id", "node", "task", "group", "command", "image")
 
 
@@ -37,6 +37,7 @@ class Placement(NamedTuple):
     command: str | None = None  # for sh -c
     image: str | None = None
     origin: Mapping[str, Any] | None = None  # as Job.origin
+    input_bytes: float | None = None
 
     def as_row(self) -> dict[str, Any]:
         return self._asdict() | {"resources": dict(self.resources)}

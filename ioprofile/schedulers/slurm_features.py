@@ -9,13 +9,18 @@ from ioprofile.node.tiers import Standing
 _NODE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
+def is_node_name(name: str) -> bool:
+    """Not a list, a range, a file or a keyword, which Slurm takes in the same places."""
+    return bool(_NODE_NAME.fullmatch(name)) and name.upper() not in ("DEFAULT", "ALL")
+
+
 def node_lines(nodes: Sequence[Standing]) -> str:
     """Features are flags, so they name tiers. Slurm takes the lowest Weight first, and advises few distinct ones."""
     last = max((each.tier or 0 for each in nodes), default=0) + 1
     lines = []
     for each in nodes:
         name = each.node.name
-        if not _NODE_NAME.fullmatch(name) or name.upper() in ("DEFAULT", "ALL"):
+        if not is_node_name(name):
             raise InputError(f"{name!r} cannot name one node in slurm.conf: give it the name that `sinfo -N` shows")
         feature = f"ioprofile_tier{each.tier}" if each.tier else "ioprofile_unrated"
         lines.append(f"NodeName={name} Features={feature} Weight={(each.tier or last) * 10}\n")

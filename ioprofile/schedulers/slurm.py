@@ -1,0 +1,229 @@
+"""A plan as calls of sbatch."""
+
+import hashlib
+import heapq
+import os
+import re
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+
+from ioprofile.plan.saved import Placement, Plan
+from ioprofile.schedulers import sbatch_flags, task_sizes
+from ioprofile.schedulers.base import Request, SchedulerError, Sent
+from ioprofile.schedulers.slurm_client import call
+from ioprofile.schedulers.slurm_features import is_node_name
+from ioprofile.text import counted
+
+_GRES = re.compile(r"[A-Za-z]\w*(:[\w.-]+)?", re.ASCII)
+_MOST_COMMAND_BYTES = 128 * 1024 - 1  # Linux's limit on one argument
+_UNSENDABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Slurm:
+    name = "Slurm"
+
+    def __init__(
+        self, logs: str, partition: str | None = None, history: str | None = None, default_memory: float | None = None
+    ) -> None:
+        self.notes: list[str] = []
+        self._logs = logs
+        self._partition = partition
+        self._history = history and os.path.abspath(history)
+        self._default_memory = default_memory
+        self._known: set[str] = set()  # ids of jobs that the controller has, as far as this run has seen
+
+    def requests(self, plan: Plan) -> list[Request]:
+        if "\\" in self._logs or not self._logs.isprintable():
+            raise SchedulerError("sbatch cannot keep logs under a path with a backslash or control code: move the plan")
+        keys = {job.id: _job_name(plan, job) for job in plan.placements}
+        for job in plan.placements:
+            if cause := _obstacle(job, keys):
+                raise SchedulerError(f"nothing was sent to Slurm, since job {job.id!r} {cause}")
+        self.notes = self._notes(plan.placements)
+        requests = []
+        last: dict[str, tuple[Placement, str | None]] = {}  # on each node: a job, and the job that it starts after
+        for job in _in_order(plan.placements):
+            previous, leader = last.get(job.node, (job, None))
+            if (previous.start or 0) < (job.start or 0):
+                leader = previous.id
+            last[job.node] = job, leader
+            body = {
+                "flags": self._flags(job, keys[job.id]),
+                "afterok": [keys[each] for each in dict.fromkeys(job.after)],
+                # Or a job that is ready early would take the room of one that the plan starts before it.
+                "after": [] if leader is None or leader in job.after else [keys[leader]],
+                "script": self._script(job),
+            }
+            requests.append(Request(keys[job.id], (job.id,), body))
+        return requests
+
+    def drain_requests(self, nodes: Sequence[str]) -> list[Request]:
+        for node in nodes:
+            if not is_node_name(node):
+                raise SchedulerError(f"nothing was sent, since {node!r} cannot name one Slurm node: see `sinfo -N`")
+        rest = ["State=DRAIN", "Reason=idle in an ioprofile plan"]
+        return [Request(f"drain-{node}", (), ["scontrol", "update", f"NodeName={node}", *rest]) for node in nodes]
+
+    def show(self, request: Request, sent: Sent) -> str:
+        if not request.jobs:
+            return shlex.join(request.body)
+        end = f"END_{request.key[-12:]}"  # a hash of the script among other things, so the script cannot hold it
+        return f"{shlex.join(_sbatch(request, sent))} <<'{end}'\n{request.body['script']}{end}"
+
+    def find(self, request: Request) -> str | None:
+        if not request.jobs:
+            return None  # to drain twice is to drain once
+        if found := call(["squeue", "--all", "--noheader", "--states=all", f"--name={request.key}", "-o%A"]).split():
+            return found[0]
+        # The controller forgets a job minutes after its end. Its log and the accounts do not.
+        with suppress(FileNotFoundError):
+            for name in os.listdir(self._logs):
+                if log := re.fullmatch(rf"{request.key}\.(\d+)\.out", name):
+                    return log[1]
+        return next((row[0] for row in _accounts(request.key)), None)
+
+    def send(self, request: Request, sent: Sent) -> str:
+        if not request.jobs:
+            call(request.body)
+            return str(request.body[2]).removeprefix("NodeName=")
+        try:
+            for key in request.body["afterok"]:
+                self._check_not_lost(key, sent[key])
+            if self._history and not self._known:
+                from ioprofile.history.store import check_appendable
+
+                check_appendable(self._history)
+            os.makedirs(self._logs, exist_ok=True)
+            answer = call(_sbatch(request, sent), request.body["script"])
+        except SchedulerError as error:
+            raise SchedulerError(f"job {request.jobs[0]!r}: {error}") from None
+        found = re.search(r"^(\d+)(;.*)?$", answer, re.MULTILINE)
+        if not found:
+            raise SchedulerError(f"job {request.jobs[0]!r}: sbatch answered {answer.strip()!r} and no job id")
+        self._known.add(found[1])
+        return found[1]
+
+    def _check_not_lost(self, key: str, job_id: str) -> None:
+        """Slurm may take a dependency on a job that it has forgotten as met, even though that job failed."""
+        if job_id not in self._known:
+            self._known.update(call(["squeue", "--all", "--noheader", "--states=all", "-o%A"]).split())
+        if job_id not in self._known and [job_id, "COMPLETED"] not in _accounts(key):
+            raise SchedulerError(
+                f"it waits for job {job_id} ({key}), which has ended with no record of success in sacct: "
+                "plan the remaining jobs again"
+            )
+
+    def _flags(self, job: Placement, key: str) -> list[str]:
+        memory, seconds = job.memory_bytes, job.time_limit_seconds
+        memory = self._default_memory if memory is None else memory
+        sizes = task_sizes.Request(
+            cpus=task_sizes.whole(job.cpus or 1, 1),
+            disk=None,
+            memory=() if memory is None else (task_sizes.whole(memory, 1),),
+            seconds=() if seconds is None else (task_sizes.whole(seconds, 1),),
+        )
+        flags = [f"--job-name={key}", f"--nodelist={job.node}", "--nodes=1", "--ntasks=1", *sbatch_flags.flags(sizes)]
+        if gres := [f"{name.removeprefix('res:')}:{count:.0f}" for name, count in job.resources.items() if count]:
+            flags.append(f"--gres={','.join(gres)}")
+        if self._partition:
+            flags.append(f"--partition={self._partition}")
+        return [*flags, f"--output={self._logs.replace('%', '%%')}/{key}.%j.out"]
+
+    def _script(self, job: Placement) -> str:
+        words = ["/bin/sh", "-c", "--", job.command or ""]
+        if self._history:
+            record = [f"--history={self._history}", f"--task={job.task or job.id}"]
+            if job.input_bytes is not None:
+                record.append(f"--input-bytes={job.input_bytes:.0f}")
+            words = [sys.executable, "-m", "ioprofile", "run", *record, "--", *words]
+        return f"#!/bin/sh\nexec {' '.join(map(_quote, words))}\n"
+
+    def _notes(self, jobs: Sequence[Placement]) -> list[str]:
+        counts = Counter[str]()
+        for job in jobs:
+            counts[
+                "no memory request for {}: unless the cluster sets DefMemPerCPU, each takes its node's whole memory; "
+                "give --default-memory SIZE"
+            ] += job.memory_bytes is None and self._default_memory is None
+            counts["Slurm gives whole CPUs: rounded up for {}, so jobs may queue for their node"] += bool(
+                (job.cpus or 0) % 1
+            )
+            counts["Slurm reserves no disk space: only the plan keeps room for {}"] += bool(job.disk_bytes)
+        return [sentence.format(counted(count, "job")) for sentence, count in counts.items() if count]
+
+
+def _job_name(plan: Plan, job: Placement) -> str:
+    digest = hashlib.sha256(ascii((plan.identity, job.id)).encode()).hexdigest()[:12]
+    return f"{re.sub('[^A-Za-z0-9_]+', '-', job.id).strip('-')[:40] or 'job'}-{digest}"
+
+
+def _obstacle(job: Placement, keys: dict[str, str]) -> str | None:
+    if job.image:
+        return "has an image, which sbatch cannot run: start the container in its command, or use another --to"
+    if job.ports:
+        return "has host ports, which Slurm cannot reserve: remove them, or use another --to"
+    if not (job.command and job.command.strip()):
+        return "has no command: add a command column to the jobs, and plan again"
+    if _UNSENDABLE.search(f"{job.command}{job.task or job.id}") or len(job.command.encode()) > _MOST_COMMAND_BYTES:
+        return "has a name or command that is not text, or a command over 128 KiB: put it in a script"
+    if not is_node_name(job.node):
+        return f"is on {job.node!r}, which cannot name one Slurm node: use the names that `sinfo -N` shows"
+    for name, count in job.resources.items():
+        if count and (count % 1 or not _GRES.fullmatch(name.removeprefix("res:"))):
+            return f"asks for {count:g} of {name!r}, and --gres takes a whole number of a plain name: change the job"
+    for other in job.after:
+        if other not in keys:
+            return f"waits for {other!r}, which the plan does not place: place it, or remove the dependency"
+    return None
+
+
+def _in_order(jobs: Sequence[Placement]) -> list[Placement]:
+    """By planned start, and never before a job that it waits for. Slurm favours the job that came first."""
+    places = {job.id: (job.start or 0, index) for index, job in enumerate(jobs)}
+    sorter = TopologicalSorter({job.id: job.after for job in jobs})
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise SchedulerError(f"nothing was sent, since jobs wait in a cycle: {cycle}; remove a dependency") from None
+    ready: list[tuple[float, int]] = []
+    ordered = []
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heapq.heappush(ready, places[name])
+        ordered.append(jobs[heapq.heappop(ready)[1]])
+        sorter.done(ordered[-1].id)
+    return ordered
+
+
+def _sbatch(request: Request, sent: Sent) -> list[str]:
+    words = ["sbatch", "--parsable", *request.body["flags"]]
+    kinds = [kind for kind in ("afterok", "after") if request.body[kind]]
+    if waits := [":".join([kind, *(sent[key] for key in request.body[kind])]) for kind in kinds]:
+        words += [f"--dependency={','.join(waits)}", "--kill-on-invalid-dep=yes"]
+    return words
+
+
+def _accounts(name: str) -> list[list[str]]:
+    """The id and state of each ended job of this name, from slurmdbd or else the completion log."""
+    for source in ("--allocations", "--completion"):
+        with suppress(SchedulerError):
+            fields = "--format=JobID,State,JobName"
+            lines = call(["sacct", source, "-nP", f"--name={name}", "--starttime=now-30days", fields]).splitlines()
+            return [line.split("|")[:2] for line in lines if line.endswith(f"|{name}")]
+    return []
+
+
+def _quote(word: str) -> str:
+    """For sh, with no control code but the newline: sbatch refuses CRLF, and a dry run goes to a terminal."""
+    pieces = re.split(r"([^\n -~]+)", word)
+    return "".join(
+        shlex.quote(piece)
+        if index % 2 == 0 or piece.isprintable()
+        else "\"$(printf '" + "".join(f"\\{byte:03o}" for byte in os.fsencode(piece)) + "')\""
+        for index, piece in enumerate(pieces)
+    )

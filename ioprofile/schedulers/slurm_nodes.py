@@ -1,0 +1,91 @@
+"""A Slurm cluster's nodes: as sinfo sees them now, and measured through srun."""
+
+import json
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ioprofile.node.profile import Node
+from ioprofile.plan.jobs import Job
+from ioprofile.schedulers.base import LiveNodes, SchedulerError
+from ioprofile.schedulers.slurm_client import call
+from ioprofile.schedulers.task_sizes import MEBIBYTE
+from ioprofile.units import parse_amount
+
+_FIELDS = ("NodeList", "Partition", "Available", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
+# Of sinfo's suffixes, ~ # % ! are power saving, from which Slurm wakes a node; * $ @ ^ keep work away.
+_TAKES_WORK = re.compile(r"(idle|mixed|allocated|completing|planned)[+~#%!-]?")
+_WAIT_SECONDS = 60  # for a busy node to be free
+
+
+def live_nodes(argument: str) -> LiveNodes:
+    """Of the partition that `argument` names, or of all. What is allocated on a node is one running job."""
+    words = ["sinfo", "--Node", "--exact", "--noheader", "--Format=" + ",".join(f"{name}:|" for name in _FIELDS)]
+    nodes: dict[str, Node] = {}
+    running = []
+    closed: dict[str, str] = {}
+    in_default = set()
+    for line in call([*words, *([f"--partition={argument}"] if argument else [])]).splitlines():
+        try:
+            name, partition, available, state, cpus, memory, taken, gres, gres_used = line.split("|")[: len(_FIELDS)]
+            if available != "up" or not _TAKES_WORK.fullmatch(state):
+                closed[name] = state if available == "up" else f"partition {available}"
+                continue
+            if partition.endswith("*"):
+                in_default.add(name)
+            if name in nodes:
+                continue
+            busy, _, _, total = map(float, cpus.split("/"))
+            nodes[name] = Node(name, {"cpus": total, "memory": float(memory) * MEBIBYTE, **_resources(gres)})
+            if busy:
+                running.append(
+                    Job(
+                        f"allocated on {name}",
+                        cpus=busy,
+                        memory=float(taken) * MEBIBYTE,
+                        resources=_resources(gres_used),
+                        node=name,
+                    )
+                )
+        except ValueError:
+            raise SchedulerError(f"cannot read sinfo's line {line!r}: give the nodes as a table") from None
+    if not nodes:
+        where = f"the partition {argument!r}" if argument else "the cluster"
+        raise SchedulerError(f"no node of {where} takes work: see `sinfo`")
+    notes = []
+    if left := [f"{name} ({state})" for name, state in closed.items() if name not in nodes]:
+        notes.append(f"left out, as Slurm gives them no work: {_some(left)}")
+    if not argument and (others := [name for name in nodes if name not in in_default]):
+        notes.append(f"outside the default partition, so submit needs --partition for them: {_some(others)}")
+    return LiveNodes(list(nodes.values()), running, notes)
+
+
+def bench_node(node: Node, partition: str, options: Sequence[str], seconds: float) -> dict[str, Any]:
+    """The profile that `ioprofile bench` gives with the node to itself, with the capacity that Slurm hands out."""
+    words = ["srun", "--job-name=ioprofile-bench", f"--nodelist={node.name}", "--nodes=1", "--ntasks=1", "--quiet"]
+    words += ["--exclusive", "--mem=0", f"--cpus-per-task={node.capacity['cpus']:.0f}", f"--immediate={_WAIT_SECONDS}"]
+    words += [f"--time={math.ceil(seconds / 30) + 5}", *([f"--partition={partition}"] if partition else [])]
+    answer = call([*words, sys.executable, "-m", "ioprofile", "bench", f"--name={node.name}", *options, "-o", "-"])
+    try:
+        profile: dict[str, Any] = json.loads(answer[answer.index("{") :])  # a site's prolog may print first
+        profile["capacity"] |= node.capacity
+    except (ValueError, KeyError):
+        raise SchedulerError("srun gave no profile: run `ioprofile bench` on the node to see why") from None
+    return profile
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def _resources(text: str) -> dict[str, float]:
+    """From `gpu:a100:2(S:0-1),gpu:v100:1,scratch:4G`. The types of one name count together."""
+    totals = Counter[str]()
+    for each in filter(None, re.sub(r"\([^)]*\)|N/A", "", text).split(",")):
+        name, *rest = each.split(":")
+        has_count = rest and re.fullmatch(r"\d+[KMGTP]?", rest[-1])
+        totals[f"res:{name}"] += int(parse_amount(rest[-1])) if has_count else 1
+    return {name: float(count) for name, count in totals.items() if count}

@@ -1,0 +1,201 @@
+import json
+import os
+import random
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from slurm_cluster import NODES, missing, slurm_cluster, wait_for
+from support import IOPROFILE, ioprofile, report, require
+
+from ioprofile.plan.saved import Placement, Plan
+from ioprofile.schedulers.slurm import Slurm
+from ioprofile.schedulers.slurm_nodes import live_nodes
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def started():
+    require(not missing(), missing())
+    with slurm_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def slurm(started, monkeypatch, tmp_path):
+    monkeypatch.setenv("SLURM_CONF", started.env["SLURM_CONF"])
+    monkeypatch.chdir(tmp_path)
+    yield started
+    started.cancel_all()
+
+
+def job(name, node="n1", **more):
+    return {"id": name, "node": node, "memory_bytes": 100 * MIB, "command": f"echo {name} >> ran", **more}
+
+
+def save(folder, *rows, **beside):
+    path = folder / "plan.json"
+    document = {"format": "ioprofile.schedule", "version": 1, "created": str(folder), "rows": rows}
+    path.write_text(json.dumps(document | beside))
+    return path
+
+
+def submit(plan, *flags):
+    return report("submit", plan, "--to", "slurm", *flags)["rows"]
+
+
+def ran(slurm, folder):
+    slurm.wait_until_empty()
+    return (folder / "ran").read_text().split()
+
+
+def test_jobs_run_where_and_as_planned_and_record_themselves(slurm, tmp_path):
+    hostile = "-a'; touch owned #\n$(touch owned) %j,\x1b[2J"
+    first = job(hostile, "n3", cpus=2, time_limit_seconds=61, resources={"res:widget": 1}, input_bytes=1234)
+    first["command"] = "echo $SLURMD_NODENAME >> ran #\r\n#SBATCH --hold"
+    plan = save(tmp_path, job("b", "n2", after=[hostile], task="second"), first)
+    rows = submit(plan, "--history", "runs.jsonl")
+    shown = slurm.run("scontrol", "show", "job", rows[0]["name"]).split()
+    assert {"CPUs/Task=2", "MinMemoryNode=100M", "TimeLimit=00:02:00"} <= set(shown)
+    assert any(word.endswith("widget:1") for word in shown)
+    assert ran(slurm, tmp_path) == ["n3", "b"]
+    records = [json.loads(line) for line in (tmp_path / "runs.jsonl").read_text().splitlines()]
+    assert [(each["node"], each.get("input_bytes")) for each in records] == [("n3", 1234), ("n2", None)]
+    assert not (tmp_path / "owned").exists()
+
+
+def test_a_failure_cancels_what_waits_for_it_and_the_order_is_kept(slurm, tmp_path):
+    bad = job("bad", "n2", command="sleep 1; echo bad >> ran; false", start=0)
+    submit(save(tmp_path, job("late", start=9), job("child", after=["bad"], start=5), bad))
+    assert ran(slurm, tmp_path) == ["bad", "late"]
+
+
+def test_a_rerun_after_a_refusal_sends_the_rest(slurm, tmp_path):
+    plan = save(tmp_path, job("a", "n3"), job("b", after=["a"]))
+    done = ioprofile("submit", plan, "--to", "slurm", "--partition", "small")
+    assert (done.returncode, "job 'b'" in done.stderr, "1 left" in done.stdout) == (1, True, True)
+    assert [row["status"] for row in submit(plan)] == ["skipped", "sent"]
+    assert ran(slurm, tmp_path) == ["a", "b"]
+
+
+def test_nothing_goes_twice_after_sigkill_with_a_request_under_way(slurm, tmp_path):
+    plan = save(tmp_path, job("a"), job("b", after=["a"]))
+    (tmp_path / "sbatch").write_text(f'#!/bin/sh\nkill -9 $PPID\nsleep 1\n{shutil.which("sbatch")} "$@" >/dev/null\n')
+    (tmp_path / "sbatch").chmod(0o755)
+    killed = ioprofile("submit", plan, "--to", "slurm", env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert killed.returncode == -9
+    with open(f"{plan}.journal", "a") as journal:
+        journal.write('{"format": "ioprofile.journal", "ver')
+    assert [row["status"] for row in submit(plan)] == ["found", "sent"]
+    assert [row["status"] for row in submit(plan)] == ["skipped"] * 2
+    assert ran(slurm, tmp_path) == ["a", "b"]
+
+
+def test_two_submits_at_once(slurm, tmp_path):
+    plan = save(tmp_path, *(job(f"j{index}", NODES[index % 3]) for index in range(6)))
+    both = [subprocess.Popen([*IOPROFILE, "submit", plan, "--to", "slurm"]) for _ in range(2)]
+    assert [each.wait() for each in both] == [0, 0]
+    assert sorted(ran(slurm, tmp_path)) == [f"j{index}" for index in range(6)]
+
+
+@pytest.mark.parametrize("command", ["true", "false"])
+def test_a_rerun_after_slurm_has_forgotten_the_first_job(command, tmp_path, monkeypatch):
+    require(not missing(), missing())
+    with slurm_cluster("MinJobAge=2\nBatchStartTimeout=2") as cluster:
+        monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
+        monkeypatch.chdir(tmp_path)
+        plan = save(tmp_path, job("a", "n3", command=command), job("b", after=["a"]))
+        assert ioprofile("submit", plan, "--to", "slurm", "--partition", "small").returncode == 1
+        wait_for(lambda: not cluster.run("squeue", "-h", "--states=all"), "Slurm to forget")
+        journal = tmp_path / "plan.json.journal"
+        journal.write_text(journal.read_text().splitlines(keepends=True)[0])
+        done = ioprofile("submit", plan, "--to", "slurm")
+        assert done.stdout.startswith("found"), done.stderr
+        if command == "true":
+            assert ran(cluster, tmp_path) == ["b"], done.stderr
+        else:
+            assert (done.returncode, "no record of success" in done.stderr) == (1, True)
+
+
+def test_a_dry_run_is_what_is_sent(slurm, tmp_path):
+    plan = save(tmp_path, job("a", memory_bytes=None), unplaced=[{"id": "big"}])
+    done = ioprofile("submit", plan, "--to", "slurm", "--dry-run")
+    assert "whole memory" in done.stderr and "big" in done.stderr
+    assert os.listdir(tmp_path) == ["plan.json"]
+    assert submit(plan)[0]["request"] + "\n" == done.stdout
+
+
+def test_live_nodes_and_draining(slurm, tmp_path):
+    plan = save(tmp_path, job("a", "n3", command="sleep 60", resources={"res:widget": 1}), idle_nodes=["n2"])
+    submit(plan)
+    wait_for(lambda: slurm.run("squeue", "-h", "--states=running"), "the job")
+    live = live_nodes("")
+    assert [node.name for node in live.nodes] == list(NODES)
+    assert live.nodes[2].capacity == {"cpus": 2, "memory": 2048 * MIB, "res:widget": 2}
+    (used,) = live.running
+    assert (used.node, used.cpus, used.memory, used.resources) == ("n3", 1, 100 * MIB, {"res:widget": 1})
+    assert [node.name for node in live_nodes("small").nodes] == ["n3"]
+    submit(plan, "--drain-idle")
+    live = live_nodes("")
+    slurm.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+    assert ([node.name for node in live.nodes], "n2" in live.notes[0]) == (["n1", "n3"], True)
+    wait_for(lambda: len(live_nodes("").nodes) == 3, "n2 to return")
+
+
+def test_bench_through_srun_gives_features_that_slurm_takes(slurm, tmp_path):
+    rows = report("bench", "--slurm", "--parallel", 3, "--seconds", 1, "--engine", "builtin", "-o", "nodes")["rows"]
+    assert {row["node"] for row in rows} == set(NODES)
+    assert json.loads((tmp_path / "nodes/n3.json").read_text())["capacity"]["memory"] == 2048 * MIB
+    lines = [line.split(" ", 1) for line in ioprofile("nodes", "nodes", "--format", "slurm").stdout.splitlines()]
+    settings = {name.removeprefix("NodeName="): rest for name, rest in lines}
+    with slurm_cluster(**settings) as other:
+        assert other.run("sinfo", "-hN", "-pmain", "-oFeatures=%f Weight=%w").splitlines() == [
+            settings[name] for name in NODES
+        ]
+
+
+def test_slurm_takes_the_flags_of_size(slurm, tmp_path):
+    runs = "".join(f"a b,n1,{60 + index},{(100 + index) * MIB}\n" for index in range(30))
+    (tmp_path / "runs.csv").write_text("task,node,runtime_s,peak_memory_bytes\n" + runs)
+    flags = shlex.split(ioprofile("size", "--history", "runs.csv", "--format", "slurm").stdout, comments=True)
+    number = slurm.run("sbatch", "--parsable", "--hold", *flags, "--wrap=true").strip()
+    assert slurm.run("squeue", "-hj", number, "-o--job-name=%j|--mem=%m").strip().split("|") == [
+        flag for flag in flags if flag.startswith(("--job-name", "--mem"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"ports": ["80/tcp"]}, "host ports"),
+        ({"image": "alpine"}, "image"),
+        ({"command": None}, "no command"),
+        ({"node": "n1,n2"}, "one Slurm node"),
+        ({"resources": {"res:gpu": 0.5}}, "whole number"),
+        ({"after": ["absent"]}, "does not place"),
+        ({"after": ["b"]}, "cycle"),
+    ],
+)
+def test_what_slurm_cannot_express_is_refused(change, cause, tmp_path):
+    done = ioprofile("submit", save(tmp_path, job("a"), job("b") | change), "--to", "slurm", "--dry-run")
+    assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True)
+
+
+def test_wrong_flags_and_journals(tmp_path):
+    plan = save(tmp_path, job("a"))
+    assert ioprofile("submit", plan, "--to", "slurm", "--dry-run", "--cluster", "x").returncode == 2
+    for text, cause in (("notes\n", "not a journal"), ('{"format": "ioprofile.journal", "version": 2}\n', "newer")):
+        (tmp_path / "plan.json.journal").write_text(text)
+        assert cause in ioprofile("submit", plan, "--to", "slurm", "--dry-run").stderr
+
+
+def test_any_text_reaches_the_shell_unchanged():
+    rng = random.Random(7)
+    for _ in range(40):
+        text = "".join(rng.choices("a '\"\\$`\n\r\t\x1b%é\u202e#", k=12))
+        plan = Plan("pack", "0" * 12, [Placement("a", "n1", command=f"printf %s {shlex.quote(text)}")], [], [])
+        script = Slurm("logs").requests(plan)[0].body["script"]
+        assert script.replace("\n", "").isprintable()
+        assert subprocess.run(["sh"], input=script.encode(), capture_output=True).stdout == text.encode()
