@@ -75,7 +75,7 @@ def jobs_from_compose(documents: list[Any], label: str, notes: list[str]) -> lis
             if written.get("profiles") and not active & {"*", *written["profiles"]}:
                 notes.append(f"{label}: service {name!r} is left out, since COMPOSE_PROFILES has none of its profiles")
                 continue
-            services[name] = variables.fill(written)
+            services[name] = _with_text_variables(variables.fill(written))
             count = _replicas(services[name])
             if (room := room - count) < 0:
                 raise ValueError(f"a file may have {MOST_JOBS:,} replicas at most")
@@ -89,8 +89,19 @@ def jobs_from_compose(documents: list[Any], label: str, notes: list[str]) -> lis
             if (room := room - len(job.after) * len(ids[name])) < 0:
                 raise ValueError(f"a file may have {MOST_DEPENDENCIES:,} dependencies between replicas at most")
             jobs += [job._replace(id=each) for each in ids[name]]
+    if tiny := next((job for job in jobs if job.memory and job.memory < 1 << 20), None):
+        notes.append(f"{label}: service {tiny.task!r} asks for {tiny.memory:g} bytes of memory: is a unit missing?")
     groups = _groups(services, label)
     return [job._replace(group=groups.get(job.task or "")) for job in jobs]
+
+
+def _with_text_variables(service: dict[str, Any]) -> dict[str, Any]:
+    """Now, while 3.10 still has its spelling."""
+    if isinstance(variables := service.get("environment"), dict):
+        for name, value in variables.items():
+            if isinstance(value, int | float):
+                variables[name] = str(value).lower() if isinstance(value, bool) else str(value)
+    return service
 
 
 def _at(fields: Any, path: str) -> Any:
@@ -114,15 +125,23 @@ def _request(service: Mapping[str, Any], units: Mapping[str, float], *paths: str
     return next(filter(None, [amount(_at(service, path), path, units) for path in paths]), None)
 
 
+def limits(service: Mapping[str, Any]) -> tuple[float | None, float | None]:
+    """Cores and bytes."""
+    return (
+        _request(service, {"": 1}, "deploy.resources.limits.cpus", "cpus"),
+        _request(service, _BYTES, "deploy.resources.limits.memory", "mem_limit"),
+    )
+
+
 def _job(name: str, service: Mapping[str, Any]) -> Job:
-    reserved, limit = "deploy.resources.reservations", "deploy.resources.limits"
+    cpus, memory = limits(service)
     command = service.get("command")
     words = shlex.split(command) if isinstance(command, str) else list(map(str, command or ()))
     return Job(
         name,
         task=name,
-        cpus=_request(service, {"": 1}, f"{reserved}.cpus", f"{limit}.cpus", "cpus"),
-        memory=_request(service, _BYTES, f"{reserved}.memory", "mem_reservation", f"{limit}.memory", "mem_limit"),
+        cpus=_request(service, {"": 1}, "deploy.resources.reservations.cpus") or cpus,
+        memory=_request(service, _BYTES, "deploy.resources.reservations.memory", "mem_reservation") or memory,
         ports=parse_ports(" ".join(_published(each, service) for each in _listed(service.get("ports"), "ports"))),
         resources=_resources(service),
         command=shlex.join(words) or None,
@@ -137,18 +156,25 @@ def _listed(value: Any, name: str) -> list[Any]:
     return value or []
 
 
-def _published(port: Any, service: Mapping[str, Any]) -> str:
-    """Empty where Docker chooses the host's port."""
+def port_parts(port: Any) -> tuple[str, str, str, str]:
+    """The host's address and port, which may be empty, then the container's port and the protocol."""
     if isinstance(port, dict):
-        host, target, protocol = str(port.get("published") or ""), port["target"], port.get("protocol")
+        address, host, target = (str(port.get(key) or "") for key in ("host_ip", "published", "target"))
+        protocol = port.get("protocol")
     else:
         mapping, _, protocol = str(port).partition("/")
-        host, target = ["", *mapping.split(":")][-2:]
-    if not re.fullmatch(r"\d+(-\d+)?", str(target)):
+        address, host, target = ["", "", *mapping.rsplit(":", 2)][-3:]
+    if not re.fullmatch(r"\d+(-\d+)?", target):
         raise ValueError(f"cannot use {str(port)[:40]!r} as a port")
+    return address, host, target, (protocol or "tcp").lower()
+
+
+def _published(port: Any, service: Mapping[str, Any]) -> str:
+    """Empty where Docker chooses the host's port."""
+    _, host, target, protocol = port_parts(port)
     if service.get("network_mode") == "host":
-        host = str(target)
-    return "" if host in ("", "0") else f"{host}/{protocol or 'tcp'}"
+        host = target
+    return "" if host in ("", "0") else f"{host}/{protocol}"
 
 
 def _resources(service: Mapping[str, Any]) -> dict[str, float]:

@@ -13,7 +13,7 @@ MOST_REPEATED = 2_000_000  # values that aliases may add; a long text counts as 
 _DEEPEST = 100
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,30})")
-_OCTAL = re.compile(r"0o?([0-7]{1,11})")  # file modes
+_OCTAL = re.compile(r"0o?([0-7]{1,11})")
 _FLOAT = re.compile(r"[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _TAGS = (None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq")))
 
@@ -26,6 +26,15 @@ class WrittenFloat(float):
 
     def __str__(self) -> str:
         return self._text
+
+
+class WrittenOctal(int):
+    """A file mode, or text such as a umask."""
+
+    text = ""
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def parse_yaml(text: str, label: str) -> list[Any]:
@@ -120,5 +129,7 @@ def _scalar(text: str) -> Any:
     if _INTEGER.fullmatch(text):
         return int(text)
     if octal := _OCTAL.fullmatch(text):
-        return int(octal[1], 8)
+        number = WrittenOctal(octal[1], 8)
+        number.text = text
+        return number
     return WrittenFloat(text) if _FLOAT.fullmatch(text) and math.isfinite(float(text)) else text

@@ -1,0 +1,215 @@
+"""ECS as moto has it. moto only keeps books, so `validate` checks what ECS would."""
+
+import json
+import os
+import random
+import sys
+
+import boto3
+import pytest
+from moto import mock_aws
+from test_job_sources import definition, read
+
+from ioprofile.cli import submit
+from ioprofile.plan.jobs import Job
+from ioprofile.plan.saved import Plan, placement_of
+from ioprofile.schedulers.base import SchedulerError
+from ioprofile.schedulers.ecs import Ecs
+from ioprofile.schedulers.ecs_api import EcsApi
+from ioprofile.schedulers.ecs_nodes import live_nodes
+
+MIB = 1 << 20
+UNITS, MEBIBYTES = 4096, 7482
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "EC2_METADATA_DISABLED": "true"}
+    settings |= {"DEFAULT_REGION": "us-east-1", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    with mock_aws():
+        client = boto3.client("ecs")
+        client.create_cluster(clusterName="default")
+        for machine in boto3.client("ec2").run_instances(ImageId="ami-12c6146b", MinCount=3, MaxCount=3)["Instances"]:
+            client.register_container_instance(
+                cluster="default", instanceIdentityDocument=json.dumps({"instanceId": machine["InstanceId"]})
+            )
+        yield client
+
+
+def job(name, **more):
+    return Job(name, **{"image": "busybox", "memory": 64 * MIB, "cpus": 0.25, "command": "sleep 1"} | more)
+
+
+def definitions(*jobs):
+    requests = Ecs().requests(Plan("pack", "0" * 12, [placement_of(each, "node") for each in jobs], [], []))
+    return [each.body["input"] for each in requests if not each.jobs]
+
+
+def save(folder, placed, idle=()):
+    rows = [placement_of(*each).as_row() for each in placed]
+    plan = {"format": "ioprofile.pack", "version": 1, "rows": rows, "idle_nodes": list(idle)}
+    (folder / "plan.json").write_text(json.dumps(plan))
+    return [str(folder / "plan.json"), "--to", "ecs"]
+
+
+def validate(tasks):
+    """The definitions started on one instance. Returns the MiB that they reserve."""
+    everything = [container for task in tasks for container in task["containerDefinitions"]]
+    ports = [(each["hostPort"], each["protocol"]) for one in everything for each in one.get("portMappings", ())]
+    memory = sum(each.get("memoryReservation") or each["memory"] for each in everything)
+    assert len(ports) == len(set(ports)), "a port twice"
+    assert memory <= MEBIBYTES and sum(each.get("cpu", 0) for each in everything) <= UNITS, "overcommitted"
+    for task in tasks:
+        names = {each["name"] for each in task["containerDefinitions"]}
+        assert len(names) == len(task["containerDefinitions"]) <= 10, "too many containers"
+        (essential,) = [each for each in task["containerDefinitions"] if each["essential"]]
+        assert {each["containerName"] for each in essential.get("dependsOn", ())} == names - {essential["name"]}
+    return memory
+
+
+def started(client, node):
+    arns = client.list_tasks(cluster="default", containerInstance=node)["taskArns"]
+    tasks = client.describe_tasks(cluster="default", tasks=arns)["tasks"]
+    return [client.describe_task_definition(taskDefinition=one["taskDefinitionArn"])["taskDefinition"] for one in tasks]
+
+
+def test_the_validator_finds_faults():
+    crowded = {"containerDefinitions": [{"name": str(number), "memory": 6} for number in range(11)]}
+    for tasks, cause in (
+        (definitions(job("a", ports=("80/tcp",))) * 2, "twice"),
+        (definitions(job("a", cpus=5)), "overcommitted"),
+        ([crowded], "too many"),
+    ):
+        with pytest.raises(AssertionError, match=cause):
+            validate(tasks)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_merging_reserves_what_was_planned(seed):
+    draw = random.Random(seed)
+    jobs = [job(f"é {n}", memory=draw.randint(6, 99) * MIB, cpus=0.1) for n in range(draw.randint(1, 40))]
+    tasks = definitions(*jobs)
+    assert validate(tasks) * MIB == sum(each.memory for each in jobs)
+    limits = [each["memory"] * MIB for task in tasks for each in task["containerDefinitions"] if "command" in each]
+    assert sorted(limits) == sorted(each.memory for each in jobs)
+
+
+def test_submit_drain_and_read_back(cluster, tmp_path):
+    first, second, idle = (node.name for node in live_nodes().nodes)
+    placed = [(job(f"j{n}", ports=(f"{8000 + n}/tcp",)), first) for n in range(16)]
+    args = save(tmp_path, [*placed, (job("big", memory=MEBIBYTES * MIB), second)], [idle])
+    cluster.put_attributes(
+        cluster="default",
+        attributes=[
+            {"name": f"ioprofile.factor_{key}_percent", "value": "200", "targetType": "container-instance"}
+            | {"targetId": first}
+            for key in ("cpu", "read_iops")
+        ],
+    )
+    assert submit.main(args) == 0
+    assert len(live_nodes().nodes) == 3
+    assert submit.main([*args, "--drain-idle"]) == 0
+    live = live_nodes()
+    assert [node.name for node in live.nodes] == [first, second]
+    assert live.nodes[0].capacity == {"cpus": 4, "memory": MEBIBYTES * MIB}
+    assert {name: score.value for name, score in live.nodes[0].scores.items()} == {"cpu_score": 0.5}
+    assert (live.running[0].node, live.running[0].cpus) == (first, 4)
+    assert {"8015/tcp", "22/tcp"} <= set(live.running[0].ports)
+    tasks = started(cluster, first)
+    assert (len(tasks), validate(tasks), validate(started(cluster, second))) == (2, 16 * 64, MEBIBYTES)
+
+
+def test_a_lost_answer_starts_nothing_twice(cluster, tmp_path, monkeypatch):
+    args = save(tmp_path, [(job(node.name), node.name) for node in live_nodes().nodes])
+    call = EcsApi.call
+
+    def losing(self, action, **fields):
+        answer = call(self, action, **fields)
+        if action == "start_task":
+            raise SchedulerError("lost")
+        return answer
+
+    with monkeypatch.context() as patch, pytest.raises(SchedulerError):
+        patch.setattr(EcsApi, "call", losing)
+        submit.main(args)
+    assert submit.main(args) == 0
+    assert len(cluster.list_tasks()["taskArns"]) == 3
+
+
+def test_failures_are_errors(cluster, tmp_path, monkeypatch):
+    args = save(tmp_path, [(job("a"), live_nodes().nodes[0].name)])
+    answer = json.dumps({"tasks": [], "failures": [{"arn": "node", "reason": "RESOURCE:MEMORY"}]})
+    monkeypatch.setattr("moto.ecs.responses.EC2ContainerServiceResponse.start_task", lambda self: answer)
+    with pytest.raises(SchedulerError, match="RESOURCE:MEMORY"):
+        submit.main(args)
+    with pytest.raises(SchedulerError, match="no active container instance"):
+        live_nodes("absent")
+
+
+def test_a_dry_run_needs_no_boto3(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    assert submit.main([*save(tmp_path, [(job("a"), "node")]), "--dry-run"]) == 0
+    actions = [json.loads(line)["action"] for line in capsys.readouterr().out.splitlines()]
+    assert actions == ["RegisterTaskDefinition", "StartTask"]
+
+
+def test_what_conflicts_at_task_level_is_not_merged(tmp_path):
+    single = {"containerDefinitions": [{"name": "a", "image": "a", "memory": 64}]}
+    written = [single | {"family": name, "taskRoleArn": role} for name, role in ("ax", "by", "cx")] + [definition()]
+    jobs = read(tmp_path, written)
+    tasks = definitions(*jobs)
+    assert [(task.get("taskRoleArn"), len(task["containerDefinitions"])) for task in tasks] == [
+        ("x", 3),
+        ("y", 1),
+        (None, 2),
+    ]
+    assert tasks[2] | {"family": "web"} == jobs[3].origin["spec"]
+
+
+POD = """
+apiVersion: v1
+kind: Pod
+metadata: {name: a}
+spec:
+  restartPolicy: Never
+  containers:
+  - {name: a, image: a, args: [go], env: [{name: A, value: b}], ports: [{hostPort: 81, containerPort: 80}],
+     resources: {requests: {memory: 64Mi}, limits: {memory: 1Gi, cpu: 1}}}
+"""
+SERVICE = """services:
+  a: {image: a, command: go, environment: [A=b], ports: ["81:80"], mem_reservation: 64m, mem_limit: 1g, cpus: 1}
+"""
+
+
+@pytest.mark.parametrize("text", [POD, SERVICE], ids=["pod", "compose"])
+def test_settings_of_other_systems_are_carried_or_refused(tmp_path, text):
+    (task,) = definitions(*read(tmp_path, text))
+    assert task["cpu"] == "1024"
+    assert task["containerDefinitions"] == [
+        {"name": "a", "image": "a", "command": ["go"], "essential": True, "memory": 1024, "memoryReservation": 64}
+        | {"environment": [{"name": "A", "value": "b"}]}
+        | {"portMappings": [{"hostPort": 81, "containerPort": 80, "protocol": "tcp"}]}
+    ]
+    with pytest.raises(SchedulerError, match="not carried over: tty"):
+        definitions(*read(tmp_path, text.replace("image: a,", "image: a, tty: true,")))
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ({"after": ("b",)}, "must wait"),
+        ({"image": None}, "no image"),
+        ({"memory": None}, "not known"),
+        ({"ports": ("51678/tcp",)}, "reserves"),
+        ({"ports": ("80/sctp",)}, "sctp"),
+        ({"origin": {"system": "ecs", "spec": definition(networkMode="awsvpc")}}, "awsvpc"),
+        ({"origin": {"system": "ecs", "spec": {}}}, "damaged"),
+    ],
+)
+def test_refused(more, cause):
+    with pytest.raises(SchedulerError, match=cause):
+        definitions(job("a", **more))
