@@ -45,7 +45,8 @@ def main(argv: list[str]) -> int:
     jobs, limits, notes = with_requests(jobs, history, nodes)
     notes = [each.replace("counted as 0", "counted as one core") if "for cpus" in each else each for each in notes]
     estimator = Estimator(history, nodes, reference, mix_methods=args.mix_methods)
-    problem = build_problem(jobs, nodes, estimator, history, notes)
+    distinct = {reference.name, *(run.node for run in history.records if run.node)}
+    problem = build_problem(jobs, nodes, estimator, distinct, notes)
     outcome = search(problem, args.time_limit, args.seed)
     schedule, waiting = outcome.schedule, [job for job in jobs if not job.node]
     if fault := next(violations(problem, schedule), None):

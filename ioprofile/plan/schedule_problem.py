@@ -2,21 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ioprofile.errors import InputError
-from ioprofile.history.record import History
 from ioprofile.history.wfformat import Workflow
 from ioprofile.node.profile import Node
 from ioprofile.plan.demands import resource_arrays
-from ioprofile.plan.estimate import Estimator, some
+from ioprofile.plan.estimate import Estimator
 from ioprofile.plan.greedy import Amounts
 from ioprofile.plan.jobs import Job
 from ioprofile.plan.schedule_graph import check_dependencies
 from ioprofile.plan.schedule_model import Floats, Hold, Problem
+from ioprofile.text import some
 
 MOST_PAIRS = 20_000_000  # jobs x nodes
 _LONGEST_SECONDS = 1e10
@@ -38,8 +38,9 @@ def jobs_of_workflow(workflow: Workflow) -> list[Job]:
 
 
 def build_problem(
-    jobs: Sequence[Job], nodes: Sequence[Node], estimator: Estimator, history: History, notes: list[str]
+    jobs: Sequence[Job], nodes: Sequence[Node], estimator: Estimator, distinct: Collection[str], notes: list[str]
 ) -> Problem:
+    """`distinct` names the reference and the nodes of the history, whose runtimes their scores do not settle."""
     check_dependencies(jobs)
     waiting, running = [job for job in jobs if not job.node], [job for job in jobs if job.node]
     if not waiting:
@@ -67,7 +68,7 @@ def build_problem(
     problem = Problem(
         ids=list(index),
         resources=resources,
-        seconds=_runtimes(waiting, nodes, estimator, history),
+        seconds=_runtimes(waiting, nodes, estimator, distinct),
         demand=demand[: len(waiting)],
         capacity=capacity,
         parents=[[index[name] for name in job.after if name in index] for job in waiting],
@@ -80,11 +81,10 @@ def build_problem(
     return problem
 
 
-def _runtimes(jobs: list[Job], nodes: Sequence[Node], estimator: Estimator, history: History) -> Floats:
+def _runtimes(jobs: list[Job], nodes: Sequence[Node], estimator: Estimator, distinct: Collection[str]) -> Floats:
     """Asks once for nodes that cannot differ, and once for each task whose runtimes are given, since those scale."""
-    known = {run.node for run in history.records}
     kinds: dict[object, int] = {}
-    marks = (node.name if node.name in known else repr((sorted(node.scores.items()), node.details)) for node in nodes)
+    marks = (node.name if node.name in distinct else repr((node.scores, node.capacity, node.details)) for node in nodes)
     kind_of = [kinds.setdefault(mark, at) for at, mark in enumerate(marks)]
     asked, spread = np.unique(kind_of, return_inverse=True)
     rows: dict[object, Floats] = {}
@@ -138,8 +138,8 @@ def _bar_split_groups(problem: Problem, started: list[tuple[str, int]]) -> None:
         if len(homes[name]) > 1:
             raise InputError(f"group {name!r} already runs on several nodes: split the group")
         for home in homes[name]:
-            allowed &= np.arange(len(allowed)) == home
+            allowed &= np.arange(len(problem.capacity)) == home
         if not allowed.any():
             where = "the node where it already runs does not" if homes[name] else "no one node does"
             raise InputError(f"group {name!r} needs a node that fits each of its jobs, and {where}: split the group")
-        problem.seconds[np.ix_(jobs, ~allowed)] = math.inf
+        problem.seconds[jobs] = np.where(allowed, problem.seconds[jobs], math.inf)

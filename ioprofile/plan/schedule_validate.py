@@ -14,7 +14,7 @@ def violations(problem: Problem, schedule: Schedule) -> Iterator[str]:
         yield "it does not place every job once"
         return
     homes: dict[str, int] = {}
-    events = defaultdict(list)
+    events: dict[int, list[tuple[float, int, int]]] = defaultdict(list)
     for job, (name, node, start, end) in enumerate(zip(problem.ids, *schedule, strict=True)):
         if not 0 <= node < len(problem.capacity) or not 0 <= start <= end < math.inf:
             yield f"job {name!r} has no node or no time"

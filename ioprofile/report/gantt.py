@@ -79,7 +79,7 @@ def write_html(
         stream,
         "gantt",
         "Schedule",
-        summary=f"{counted(sum(not bar.running for bar in bars), 'job')}; {len(lanes):,} of {len(nodes):,} nodes in use",
+        summary=f"{counted(sum(not bar.running for bar in bars), 'job')}; {len(lanes):,} of {len(nodes):,} nodes used",
         figures=figures,
         notes=notes,
         charts=charts,
