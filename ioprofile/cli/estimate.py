@@ -10,13 +10,13 @@ from ioprofile.cli import inputs, output
 from ioprofile.cli.console import Parser, note
 from ioprofile.errors import InputError, UsageError
 from ioprofile.node.profile import Node
-from ioprofile.plan.estimate import Estimator, some
+from ioprofile.plan.estimate import Estimator
 from ioprofile.plan.estimate_backtest import Accuracy, backtest
 from ioprofile.plan.estimate_lotaru import FREQUENCY_RATIO
 from ioprofile.plan.estimate_methods import DEFAULT_METHOD, METHODS
 from ioprofile.plan.jobs import Job, read_jobs
 from ioprofile.report.estimates import ESTIMATE_COLUMNS, write_rows
-from ioprofile.text import counted
+from ioprofile.text import counted, some
 
 
 def build_parser() -> Parser:

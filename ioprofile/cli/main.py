@@ -32,9 +32,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(
-        200_000
-    )  # tables are millions of tuples without cycles, and scanning them takes a third of the time
+    gc.set_threshold(200_000)  # tables are millions of tuples without cycles: scanning them often is wasted
     arguments = list(sys.argv[1:] if argv is None else argv)
     module = COMMANDS[arguments.pop(0)] if arguments and arguments[0] in COMMANDS else CLASSIC
     try:

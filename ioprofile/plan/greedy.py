@@ -22,7 +22,7 @@ def first_fit(demand: Amounts, capacity: Amounts, items: NDArray[np.intp], nodes
     """Each of `items` in turn goes to the first of `nodes` with room."""
     free, places = np.ascontiguousarray(capacity[nodes].T), np.full(len(demand), UNPLACED, np.int32)
     for item in items.tolist():
-        fits = (free >= demand[item, :, None]).all(axis=0)
+        fits = np.logical_and.reduce(free >= demand[item, :, None])
         first = int(fits.argmax())
         if fits[first]:
             free[:, first] -= demand[item]
