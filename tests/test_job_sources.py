@@ -81,6 +81,12 @@ def test_task_definition(tmp_path, more, cpus, mebibytes, ports):
     assert "user" not in job.origin["spec"]["containerDefinitions"][0]
 
 
+def test_a_no_break_space_gets_a_warning(tmp_path):
+    notes = []
+    read(tmp_path, "services:\n  a: {command: echo\u00a0a}", notes)
+    assert "line 2: a no-break space" in notes[0]
+
+
 def test_folder_of_several_kinds(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps([definition("one"), definition("two")]))
     (tmp_path / "b.yaml").write_text(
@@ -117,6 +123,7 @@ LEVELS = "".join(f"x{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in
         ("services: {a: {extends: b}}", "compose config"),
         ("services: {a: {image: '${IOPROFILE_UNSET:?}'}}", "must be set"),
         ("services: {a: 3}", "wrong kind"),
+        ("services:\n\ta: {}", "not tabs"),
         ("services: {a: [", "not valid YAML"),
         ([definition(), definition()], "more than once"),
         ([definition(), {"id": "a"}], "must hold only"),

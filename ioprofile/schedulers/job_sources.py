@@ -55,6 +55,9 @@ def _read_file(path: str, notes: list[str]) -> list[Job]:
             f"{path} must hold only ECS task definitions (containerDefinitions), only Compose services (services) "
             "or only Kubernetes objects (apiVersion and kind)"
         )
+    if (place := text.find("\u00a0")) >= 0:
+        line = text.count("\n", 0, place) + 1
+        notes.append(f"{path}, line {line}: a no-break space is read as part of a word, not as a space")
     return reader(documents, path, notes)
 
 

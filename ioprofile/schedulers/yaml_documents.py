@@ -46,7 +46,9 @@ def parse_yaml(text: str, label: str) -> list[Any]:
         return builder.documents()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{label}{line}: not valid YAML: {error.problem}") from None
+        hint = "; indent with spaces, not tabs" if re.search(r"^ *\t", text, re.MULTILINE) else ""
+        hint += "; the file has no-break spaces: replace them" if "\u00a0" in text else ""
+        raise InputError(f"{label}{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{label}, line {builder.line}: {str(error).splitlines()[0]}") from None
 
