@@ -145,7 +145,7 @@ def test_live_nodes_and_draining(slurm, tmp_path):
 
 
 def test_bench_through_srun_gives_features_that_slurm_takes(slurm, tmp_path):
-    rows = report("bench", "--slurm", "--parallel", 3, "--seconds", 1, "--engine", "builtin", "-o", "nodes")["rows"]
+    rows = report("bench", "--slurm", "--parallel", 3, "--seconds", 3, "--engine", "builtin", "-o", "nodes")["rows"]
     assert {row["node"] for row in rows} == set(NODES)
     assert json.loads((tmp_path / "nodes/n3.json").read_text())["capacity"]["memory"] == 2048 * MIB
     lines = [line.split(" ", 1) for line in ioprofile("nodes", "nodes", "--format", "slurm").stdout.splitlines()]

@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
@@ -77,14 +77,15 @@ class Slurm:
     def find(self, request: Request) -> str | None:
         if not request.jobs:
             return None  # to drain twice is to drain once
-        if found := call(["squeue", "--all", "--noheader", "--states=all", f"--name={request.key}", "-o%A"]).split():
-            return found[0]
+        queue = call(["squeue", "--all", "--noheader", "--states=all", f"--name={request.key}", "-o%A|%T|%N"])
+        if found := _accepted(line.split("|") for line in queue.splitlines()):
+            return found
         # The controller forgets a job minutes after its end. Its log and the accounts do not.
         with suppress(FileNotFoundError):
             for name in os.listdir(self._logs):
                 if log := re.fullmatch(rf"{request.key}\.(\d+)\.out", name):
                     return log[1]
-        return next((row[0] for row in _accounts(request.key)), None)
+        return _accepted(_accounts(request.key))
 
     def send(self, request: Request, sent: Sent) -> str:
         if not request.jobs:
@@ -111,7 +112,7 @@ class Slurm:
         """Slurm may take a dependency on a job that it has forgotten as met, even though that job failed."""
         if job_id not in self._known:
             self._known.update(call(["squeue", "--all", "--noheader", "--states=all", "-o%A"]).split())
-        if job_id not in self._known and [job_id, "COMPLETED"] not in _accounts(key):
+        if job_id not in self._known and [job_id, "COMPLETED"] not in (row[:2] for row in _accounts(key)):
             raise SchedulerError(
                 f"it waits for job {job_id} ({key}), which has ended with no record of success in sacct: "
                 "plan the remaining jobs again"
@@ -208,13 +209,18 @@ def _sbatch(request: Request, sent: Sent) -> list[str]:
     return words
 
 
+def _accepted(jobs: Iterable[list[str]]) -> str | None:
+    """Slurm also keeps a record of a job that sbatch refused: FAILED, and never given a node."""
+    return next((job_id for job_id, state, node in jobs if state != "FAILED" or is_node_name(node)), None)
+
+
 def _accounts(name: str) -> list[list[str]]:
-    """The id and state of each ended job of this name, from slurmdbd or else the completion log."""
+    """The id, state and node of each ended job of this name, from slurmdbd or else the completion log."""
     for source in ("--allocations", "--completion"):
         with suppress(SchedulerError):
-            fields = "--format=JobID,State,JobName"
+            fields = "--format=JobID,State,NodeList,JobName"
             lines = call(["sacct", source, "-nP", f"--name={name}", "--starttime=now-30days", fields]).splitlines()
-            return [line.split("|")[:2] for line in lines if line.endswith(f"|{name}")]
+            return [line.split("|")[:3] for line in lines if line.endswith(f"|{name}")]
     return []
 
 
