@@ -135,7 +135,7 @@ def workflows(limit: float) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", type=int, default=10, help="of each kind")
-    parser.add_argument("--time-limit", type=float, default=1)
+    parser.add_argument("--time-limit", type=float, default=3, help="as the command has it")
     args = parser.parse_args()
     print(hardware(), end="\n\n")
     sys.exit(not all([random_graphs(args.graphs, args.time_limit), workflows(args.time_limit)]))

@@ -20,7 +20,7 @@ from ioprofile.plan.schedule_timeline import Timeline, encode
 HEFT_SECONDS = 10  # that HEFT may take even under a shorter limit
 _HURRIED_STEPS, _HURRIED_NODES = 32, 16
 _IDLE_ROUNDS_PER_JOB = 50
-_TOLERANCE = 0.004  # the mean share by which a schedule may be longer than the current one and still replace it
+_TOLERANCE = 0.015  # the mean share by which a schedule may be longer than the current one and still replace it
 
 
 class Outcome(NamedTuple):
