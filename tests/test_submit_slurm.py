@@ -9,7 +9,9 @@ import pytest
 from slurm_cluster import NODES, missing, slurm_cluster, wait_for
 from support import IOPROFILE, ioprofile, report, require
 
+from ioprofile.errors import InputError
 from ioprofile.plan.saved import Placement, Plan
+from ioprofile.schedulers.journal import Journal
 from ioprofile.schedulers.slurm import Slurm
 from ioprofile.schedulers.slurm_nodes import live_nodes
 
@@ -199,3 +201,16 @@ def test_any_text_reaches_the_shell_unchanged():
         script = Slurm("logs").requests(plan)[0].body["script"]
         assert script.replace("\n", "").isprintable()
         assert subprocess.run(["sh"], input=script.encode(), capture_output=True).stdout == text.encode()
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", ",\n"])
+def test_a_journal_of_version_1_is_read_or_refused_but_never_overlooked(ending, tmp_path):
+    line = '{"format": "ioprofile.journal", "version": 1, "plan": "p", "to": "slurm", "destination": "", "key": "k", '
+    (tmp_path / "j").write_text("".join(f'{line}"name": {name}, "time": 1.5}}{ending}' for name in ("null", '"7"')))
+    journal = Journal(str(tmp_path / "j"), "p", "slurm", "")
+    if "," in ending:
+        with pytest.raises(InputError, match="line 1"):
+            journal.read()
+    else:
+        journal.read()
+        assert journal.sent == {"k": "7"}

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from ioprofile.schedulers.base import Request, Scheduler, SchedulerError
 FORMAT = "ioprofile.journal"
 VERSION = 1
 _OPENING = json.dumps({"format": FORMAT})[:-1].encode()
+_CLOSING = re.compile(rb'"time": [\d.]+}')
 _TEXTS = ("plan", "to", "destination", "key")
 
 
@@ -31,7 +33,7 @@ class Journal:
     def read(self) -> None:
         try:
             with open(self.path, "rb") as stream:
-                for number, line in enumerate(stream, 1):
+                for number, line in enumerate(stream.read().splitlines(keepends=True), 1):
                     self._is_torn = not line.endswith(b"\n")
                     record = self._parse(line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0"), number)
                     if record and all(record[name] == self._scope[name] for name in ("plan", "to")):
@@ -79,7 +81,7 @@ class Journal:
             record = json.loads(line)
         except (ValueError, RecursionError):
             # A write that was cut short: nothing was sent after half an intent, and half an answer is asked again.
-            if _OPENING.startswith(line[: len(_OPENING)]):
+            if _OPENING.startswith(line[: len(_OPENING)]) and not _CLOSING.search(line):
                 return None
             record = None
         if isinstance(record, dict) and record.get("format") == FORMAT and isinstance(record.get("version"), int):
