@@ -112,6 +112,14 @@ def test_a_job_that_fits_nowhere_names_what_stops_it(jobs, resource, words):
     assert words in first.reason
 
 
+def test_room_that_the_search_frees_goes_to_the_jobs_left_over():
+    rng = random.Random(1)
+    jobs = [Job(f"j{i}", cpus=rng.randint(1, 8), memory=rng.randint(1, 30)) for i in range(1000)]
+    result = packed(jobs, alike(100, cpus=32, memory=128), 0.3)
+    assert result.unplaced
+    assert not result.idle_nodes
+
+
 def test_reads_and_writes_share_one_disk():
     nodes = [disk(name, read_iops=300, write_iops=90) for name in "ab"]
     for writes, used in ((60, 1), (61, 2)):

@@ -194,6 +194,9 @@ def _io_columns(jobs: Sequence[Job], nodes: Sequence[Node], measure: str, notes:
         for kind, ratio in enumerate(kinds):
             room = np.where(kind_of == kind, np.minimum(scores[0], ratio * scores[1]), math.inf)
             limits.append((reads + ratio * writes, room))
+        if len(kinds) > 1:  # implied by the others, but it spans all disks, as a lower bound needs
+            usual = np.median(ratios)
+            limits.append((reads + usual * writes, np.maximum(scores[0], usual * scores[1])))
     for rate, room in limits:
         if rate.any() and np.isfinite(room).any():
             yield _Column(measure, rate, room * (1 + _IO_SLACK), _IO_SCALE)

@@ -11,10 +11,11 @@ import numpy as np
 
 from ioprofile.errors import InputError, IoprofileError
 from ioprofile.node.profile import Node
+from ioprofile.plan.bounds import lower_bound
 from ioprofile.plan.demands import IO_MEASURES, SIZES, io_share, resource_arrays
-from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, random_fit
+from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, first_fit, random_fit, usual_node
 from ioprofile.plan.jobs import Job
-from ioprofile.plan.search import search
+from ioprofile.plan.search import Packing, search
 from ioprofile.plan.validate import violations
 from ioprofile.text import counted, human_bytes
 
@@ -73,7 +74,9 @@ def pack(jobs: Sequence[Job], nodes: Sequence[Node], deadline: float, seed: int 
     drawn = (random_fit(problem.demand, problem.free, seed + trial) for trial in trials)
     random = _mean([meter.outcome(problem.nodes_of_jobs(each)) for each in drawn])
     busy = np.isin(np.arange(len(nodes)), problem.fixed)
-    found = search(problem.demand, problem.free, np.where(busy, 0, prices), max(deadline - time.monotonic(), 0), seed)
+    cost = np.where(busy, 0, prices)
+    found = search(problem.demand, problem.free, cost, max(deadline - time.monotonic(), 0), seed)
+    found = _with_leftovers(found, problem.demand, problem.free, cost)
     where = problem.nodes_of_jobs(found.places)
     placed = np.flatnonzero(where != UNPLACED).tolist()
     places = {jobs[job].id: nodes[where[job]].name for job in placed if jobs[job].node is None}
@@ -85,6 +88,22 @@ def pack(jobs: Sequence[Job], nodes: Sequence[Node], deadline: float, seed: int 
     bound = min(round(found.lower_bound + float(prices[busy].sum()), 9), outcome.cost)
     idle = [node.name for node in nodes if node.name not in in_use]
     return Packed(places, unplaced, units, idle, objective, outcome, bound, random, problem.notes)
+
+
+def _with_leftovers(found: Packing, demand: Amounts, capacity: Amounts, cost: Reals) -> Packing:
+    """Packing more tightly frees room, which jobs that were left over may now take."""
+    waiting = np.flatnonzero(found.places == UNPLACED)
+    if not len(waiting):
+        return found
+    sizes = (demand[waiting] / usual_node(demand, capacity)).sum(axis=1)
+    in_use_first = np.lexsort((cost, ~np.isin(np.arange(len(cost)), found.places)))
+    left = capacity - _sums(demand, found.places, len(capacity))
+    more = first_fit(demand, left, waiting[np.argsort(sizes, kind="stable")], in_use_first)
+    if (more == UNPLACED).all():
+        return found
+    places = np.where(more == UNPLACED, found.places, more)
+    placed = places != UNPLACED
+    return Packing(places, float(cost[np.unique(places[placed])].sum()), lower_bound(demand[placed], capacity, cost))
 
 
 def _prices(nodes: Sequence[Node]) -> tuple[str, Reals]:
@@ -171,23 +190,19 @@ class _Problem:
         stages = (self._capacity, ""), (self._before, " beside what already runs"), (left, " left after the other jobs")
         for room, when in stages:
             short = (room[homes] if homes else room) < needs
-            if short.any(axis=1).all() or room is left:
+            if short.any(axis=1).all():
                 stopped: dict[str, np.typing.NDArray[np.bool_]] = {}
                 for column in np.flatnonzero(short.any(axis=0)).tolist():
                     stopped[self._names[column]] = stopped.get(self._names[column], False) | short[:, column]
-                if not stopped:
-                    break
                 worst = max(stopped, key=lambda name: int(stopped[name].sum()))
                 if stopped[worst].all():
                     return worst, f"which no {among} has{when}"
                 others = " or ".join(name for name, nodes in stopped.items() if (nodes & ~stopped[worst]).any())
                 return worst, f"and each {among} that has that{when} lacks {others}"
-        return "time", "as room came free only when the search was ending: raise --time-limit"
+        raise IoprofileError("the plan leaves out a job that fits, and is not shown: report this, with the inputs")
 
 
 def _amount(jobs: Sequence[Job], resource: str) -> str:
-    if resource == "time":
-        return "a longer search"
     if resource.startswith("port "):
         holders = sum(resource.removeprefix("port ") in job.ports for job in jobs)
         return resource + (f" {holders} times over" if holders > 1 else "")
