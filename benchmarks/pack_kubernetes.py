@@ -14,8 +14,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from kubernetes_cluster import MOST_ALLOCATED, PODS, running_cluster
 from support import IOPROFILE
 
-NODES, CPUS, GIB = 60, 16, 64
-SEEDS = range(3)
+NODES, CPUS, GIB = 90, 16, 64
+SEEDS = range(2)
 # The number of pods, and a draw of one pod's millicores and MiB.
 WORKLOADS = {
     "small services": (300, lambda rng: (rng.choice([250, 500, 1000, 2000]), rng.choice([512, 1024, 4096, 8192]))),

@@ -33,7 +33,7 @@ def jobs_from_manifests(documents: list[dict[str, Any]], label: str, notes: list
             elif _metadata(each).get("uid") in owners:
                 remarks.setdefault("counted by what it owns, which is listed too", []).append(what)
             elif not (count := _pod_count(each)):
-                remarks.setdefault("left out, as it has no pod to run", []).append(what)
+                remarks.setdefault("left out, having no pod to run", []).append(what)
             else:
                 job = _job(each)
                 found.append((each["kind"], job, count))
@@ -47,6 +47,9 @@ def jobs_from_manifests(documents: list[dict[str, Any]], label: str, notes: list
     for remark, names in remarks.items():
         more = f" and {len(names) - 5} more" if len(names) > 5 else ""
         notes.append(f"{label}: {remark}: {', '.join(names[:5])}{more}")
+    if not found:
+        cause = next((f" ({names[0]} is {remark})" for remark, names in remarks.items()), "")
+        raise InputError(f"{label} starts no pods{cause}: give a v1 Pod, a batch/v1 Job or an apps/v1 Deployment")
     return _replicas(found, label)
 
 
@@ -122,8 +125,6 @@ def _remarks(each: dict[str, Any], job: Job, count: int) -> Iterator[str]:
 
 
 def _replicas(found: list[tuple[str, Job, int]], label: str) -> list[Job]:
-    if not found:
-        raise InputError(f"{label} starts no pods: give a Pod, Job, Deployment, ReplicaSet or StatefulSet")
     if sum(count for _, _, count in found) > MOST_PODS:
         raise InputError(f"{label} has more than {MOST_PODS:,} pods: plan them in parts")
     pods = [
