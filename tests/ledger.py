@@ -1,8 +1,8 @@
 """Sums of calls by key, to compare what a reader says with what really happened."""
 
 import pytest
-from ioprofile.aggregate.reader import StreamReader, read_captures
 
+from ioprofile.aggregate.reader import StreamReader, read_captures
 from ioprofile.aggregate.table import Query
 
 COPIES = ("sendfile", "splice", "copy_file_range")

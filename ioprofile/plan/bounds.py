@@ -8,6 +8,7 @@ from ioprofile.plan.greedy import Amounts, Reals, usual_node
 
 _MOST_COMPARED = 1500  # items among which to look for ones that cannot share a node
 _MOST_THRESHOLDS = 64
+_MOST_TOTALS = 200_000
 
 
 def lower_bound(demand: Amounts, capacity: Amounts, cost: Reals) -> float:
@@ -21,10 +22,21 @@ def lower_bound(demand: Amounts, capacity: Amounts, cost: Reals) -> float:
     fewest = max(1, _apart(demand, largest), *(_rounded_shares(demand[:, r], int(largest[r])) for r in resources))
     by_count = float(np.sort(cost)[: max(fewest, fewest_paid + int((cost == 0).sum()))].sum())
     by_amount = max(_cost_to_hold(int(demand[:, r].sum()), capacity[:, r], cost) for r in resources)
-    if (cost == cost.round()).all() and cost.any():  # then so is any total, in steps of their common divisor
-        step = math.gcd(*map(int, set(cost.tolist())))
-        by_amount = math.ceil(by_amount / step - 1e-9) * step
-    return max(by_count, by_amount)
+    return max(by_count, _next_total(by_amount, cost))
+
+
+def _next_total(least: float, cost: Reals) -> float:
+    """A total is a sum of some nodes' costs, so the bound rises to the first such sum."""
+    totals, best = {0.0}, math.inf
+    prices, counts = np.unique(cost[cost > 0], return_counts=True)
+    for price, count in zip(prices.tolist(), counts.tolist(), strict=True):
+        count = min(count, math.ceil(least / price) + 1)
+        if len(totals) * count > _MOST_TOTALS:
+            return least
+        totals = {total + price * nodes for total in totals for nodes in range(count + 1)}
+        best = min([best, *(total for total in totals if total >= least * (1 - 1e-9))])
+        totals = {total for total in totals if total < least}
+    return least if best == math.inf else best
 
 
 def _nodes_to_hold(demand: Amounts, capacity: Amounts, is_free: "np.typing.NDArray[np.bool_]") -> int:

@@ -18,11 +18,18 @@ def usual_node(demand: Amounts, capacity: Amounts) -> Reals:
     return scale
 
 
+def has_room(free: Amounts, needs: Amounts) -> NDArray[np.bool_]:
+    """`free` has a column for each node. Of hundreds of ports, an item needs few."""
+    (needed,) = needs.nonzero()
+    room: NDArray[np.bool_] = np.logical_and.reduce(free[needed] >= needs[needed, None])
+    return room
+
+
 def first_fit(demand: Amounts, capacity: Amounts, items: NDArray[np.intp], nodes: NDArray[np.intp]) -> Places:
     """Each of `items` in turn goes to the first of `nodes` with room."""
     free, places = np.ascontiguousarray(capacity[nodes].T), np.full(len(demand), UNPLACED, np.int32)
     for item in items.tolist():
-        fits = np.logical_and.reduce(free >= demand[item, :, None])
+        fits = has_room(free, demand[item])
         first = int(fits.argmax())
         if fits[first]:
             free[:, first] -= demand[item]
@@ -35,7 +42,7 @@ def random_fit(demand: Amounts, capacity: Amounts, seed: int) -> Places:
     rng, free = np.random.default_rng(seed), np.ascontiguousarray(capacity.T).copy()
     places = np.full(len(demand), UNPLACED, np.int32)
     for item, needs in enumerate(demand):
-        (fits,) = (free >= needs[:, None]).all(axis=0).nonzero()
+        (fits,) = has_room(free, needs).nonzero()
         if len(fits):
             places[item] = fits[rng.integers(len(fits))]
             free[:, places[item]] -= needs

@@ -81,6 +81,10 @@ def read_plan(path: str) -> Plan:
     return Plan(kind, digest.hexdigest()[:12], placements, idle, unplaced)
 
 
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < math.inf
+
+
 def _placement(row: dict[str, Any]) -> Placement:
     fields = {name: row[name] for name in Placement._fields if row.get(name) is not None}
     for name in ("ports", "after"):
@@ -95,6 +99,6 @@ def _placement(row: dict[str, Any]) -> Placement:
         *fields["after"],
     ]
     figures = [*(fields[name] for name in _FIGURES if name in fields), *fields.get("resources", {}).values()]
-    if not all(isinstance(each, str) for each in texts) or not all(0 <= each < math.inf for each in figures):
+    if not all(isinstance(each, str) for each in texts) or not all(map(_is_amount, figures)):
         raise ValueError(f"job {row['id']!r} has a value of the wrong kind")
     return Placement(**fields)

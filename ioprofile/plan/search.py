@@ -9,7 +9,7 @@ import numpy as np
 
 from ioprofile.plan._repair import repair
 from ioprofile.plan.bounds import lower_bound
-from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, greedy_packings, usual_node
+from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, greedy_packings, has_room, usual_node
 
 _FIRST_STEPS = 2000
 _PROPOSALS = 300  # drawn for each round
@@ -35,8 +35,8 @@ def search(demand: Amounts, capacity: Amounts, cost: Reals, seconds: float, seed
     if not demand.shape[1]:
         demand, capacity = np.zeros((len(demand), 1), np.int64), np.zeros((len(capacity), 1), np.int64)
     capacity = np.minimum(capacity, demand.sum(axis=0))
-    kinds = np.unique(capacity, axis=0)
-    possible = np.array([(kinds >= needs).all(axis=1).any() for needs in demand])
+    kinds = np.ascontiguousarray(np.unique(capacity, axis=0).T)
+    possible = np.array([has_room(kinds, needs).any() for needs in demand])
     if not possible.any():
         return Packing(places, 0.0, 0.0)
     state = _Search(demand[possible], capacity, cost, deadline, seed)
