@@ -50,6 +50,8 @@ def load(
         if not live.nodes:
             raise InputError(f"no node of {args.nodes} takes work: {'; '.join(live.notes) or 'add or resume one'}")
         notes += live.notes
+        if all("res:pods" in node.capacity for node in live.nodes):  # Kubernetes' limit on the pods of a node
+            jobs = [job._replace(resources={"res:pods": 1.0, **job.resources}) for job in jobs]
         jobs, nodes = _with_running(jobs, live.running, notes), live.nodes
     else:
         nodes = read_nodes(args.nodes, notes)

@@ -8,7 +8,7 @@ from ioprofile.node.profile import SCORES, Node, Score
 from ioprofile.schedulers.base import LiveNodes, SchedulerError
 from ioprofile.schedulers.kubernetes_api import Api
 from ioprofile.schedulers.kubernetes_pods import amounts, job_of_pod, quantity
-from ioprofile.schedulers.nfd import _PREFIX
+from ioprofile.schedulers.nfd import PREFIX
 
 _LEAST_LABEL = 50  # labels are whole numbers, so a smaller one may be more than 1% off
 
@@ -56,7 +56,7 @@ def _why_closed(node: Mapping[str, Any]) -> str | None:
 def _scores(labels: Mapping[str, str]) -> dict[str, Score]:
     scores = {}
     for name in SCORES:
-        stem = _PREFIX + name.removesuffix("_seconds").replace("_", "-")
+        stem = PREFIX + name.removesuffix("_seconds").replace("_", "-")
         is_time = name == "fsync_seconds"
         text, method = labels.get(f"{stem}-microseconds" if is_time else stem, ""), labels.get(f"{stem}-method")
         if method and text.isdecimal() and int(text) >= _LEAST_LABEL:

@@ -5,7 +5,7 @@ import re
 from ioprofile.node.profile import SCORES, Node
 from ioprofile.node.tiers import Standing, standings
 
-_PREFIX = "feature.node.kubernetes.io/ioprofile-"
+PREFIX = "feature.node.kubernetes.io/ioprofile-"
 _LONGEST_VALUE = 63
 
 
@@ -27,7 +27,7 @@ def standing_lines(standing: Standing) -> str:
     texts = {key: str(round(min(figure, 2**63 - 1))) for key, figure in labels.items()} | methods
     if standing.factors:
         texts["reference"] = standing.reference
-    return "".join(f"{_PREFIX}{key.replace('_', '-')}={_label_value(text)}\n" for key, text in texts.items())
+    return "".join(f"{PREFIX}{key.replace('_', '-')}={_label_value(text)}\n" for key, text in texts.items())
 
 
 def _label_value(text: str) -> str:
