@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ioprofile.plan.greedy import UNPLACED, greedy_packings, random_fit
+from ioprofile.plan.greedy import UNPLACED, greedy_packings, loads_of, random_fit
 from ioprofile.plan.search import search
 
 
@@ -61,3 +61,15 @@ def test_random_placement_is_valid_and_spreads():
     assert holds(demand, capacity, places)
     assert UNPLACED not in places
     assert len(set(places)) > 5
+
+
+@pytest.mark.parametrize("seconds", [0, 0.05])
+@pytest.mark.parametrize("seed", range(12))
+def test_no_item_is_left_out_that_fits_beside_the_others(seed, seconds):
+    rng = np.random.default_rng(seed)
+    demand, capacity = rng.integers(1, 30, (150, 2)), rng.integers(20, 120, (25, 2))
+    found = search(demand, capacity, rng.integers(1, 9, 25) / 4, seconds)
+    left = capacity - loads_of(demand, found.places, len(capacity))
+    waiting = demand[found.places == UNPLACED]
+    assert holds(demand, capacity, found.places) and len(waiting)
+    assert not (left[:, None] >= waiting).all(axis=2).any()

@@ -18,6 +18,13 @@ def usual_node(demand: Amounts, capacity: Amounts) -> Reals:
     return scale
 
 
+def loads_of(demand: Amounts, owners: NDArray[np.integer], count: int) -> Amounts:
+    """What each of `count` owners holds."""
+    loads, owned = np.zeros((count, demand.shape[1]), np.int64), owners != UNPLACED
+    np.add.at(loads, owners[owned], demand[owned])
+    return loads
+
+
 def has_room(free: Amounts, needs: Amounts) -> NDArray[np.bool_]:
     """`free` has a column for each node. Of hundreds of ports, an item needs few."""
     (needed,) = needs.nonzero()

@@ -11,11 +11,10 @@ import numpy as np
 
 from ioprofile.errors import InputError, IoprofileError
 from ioprofile.node.profile import Node
-from ioprofile.plan.bounds import lower_bound
 from ioprofile.plan.demands import IO_MEASURES, SIZES, io_share, resource_arrays
-from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, first_fit, random_fit, usual_node
+from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, loads_of, random_fit
 from ioprofile.plan.jobs import Job
-from ioprofile.plan.search import Packing, search
+from ioprofile.plan.search import search
 from ioprofile.plan.validate import violations
 from ioprofile.text import counted, human_bytes
 
@@ -76,7 +75,6 @@ def pack(jobs: Sequence[Job], nodes: Sequence[Node], deadline: float, seed: int 
     busy = np.isin(np.arange(len(nodes)), problem.fixed)
     cost = np.where(busy, 0, prices)
     found = search(problem.demand, problem.free, cost, max(deadline - time.monotonic(), 0), seed)
-    found = _with_leftovers(found, problem.demand, problem.free, cost)
     where = problem.nodes_of_jobs(found.places)
     placed = np.flatnonzero(where != UNPLACED).tolist()
     places = {jobs[job].id: nodes[where[job]].name for job in placed if jobs[job].node is None}
@@ -88,22 +86,6 @@ def pack(jobs: Sequence[Job], nodes: Sequence[Node], deadline: float, seed: int 
     bound = min(round(found.lower_bound + float(prices[busy].sum()), 9), outcome.cost)
     idle = [node.name for node in nodes if node.name not in in_use]
     return Packed(places, unplaced, units, idle, objective, outcome, bound, random, problem.notes)
-
-
-def _with_leftovers(found: Packing, demand: Amounts, capacity: Amounts, cost: Reals) -> Packing:
-    """Packing more tightly frees room, which jobs that were left over may now take."""
-    waiting = np.flatnonzero(found.places == UNPLACED)
-    if not len(waiting):
-        return found
-    sizes = (demand[waiting] / usual_node(demand, capacity)).sum(axis=1)
-    in_use_first = np.lexsort((cost, ~np.isin(np.arange(len(cost)), found.places)))
-    left = capacity - _sums(demand, found.places, len(capacity))
-    more = first_fit(demand, left, waiting[np.argsort(sizes, kind="stable")], in_use_first)
-    if (more == UNPLACED).all():
-        return found
-    places = np.where(more == UNPLACED, found.places, more)
-    placed = places != UNPLACED
-    return Packing(places, float(cost[np.unique(places[placed])].sum()), lower_bound(demand[placed], capacity, cost))
 
 
 def _prices(nodes: Sequence[Node]) -> tuple[str, Reals]:
@@ -148,10 +130,10 @@ class _Problem:
         self._unit_of = np.full(len(jobs), UNPLACED)
         for unit, members in enumerate(self._loose):
             self._unit_of[members] = unit
-        self.demand = _sums(self._asked, self._unit_of, len(self._loose))
+        self.demand = loads_of(self._asked, self._unit_of, len(self._loose))
 
     def _left(self, where: Places) -> Amounts:
-        return self._capacity - _sums(self._asked, where, len(self._nodes))
+        return self._capacity - loads_of(self._asked, where, len(self._nodes))
 
     def _join_running_groups(self) -> None:
         self.free = self.free.copy()
@@ -216,12 +198,6 @@ def _asked(job: Job, resource: str) -> float:
     if resource in IO_MEASURES:
         return float((getattr(job, f"read_{resource}") or 0) + (getattr(job, f"write_{resource}") or 0))
     return (getattr(job, resource) or 0) if resource in SIZES else job.resources.get(resource, 0)
-
-
-def _sums(rows: Amounts, owners: "np.typing.NDArray[np.integer]", count: int) -> Amounts:
-    sums, owned = np.zeros((count, rows.shape[1]), np.int64), owners != UNPLACED
-    np.add.at(sums, owners[owned], rows[owned])
-    return sums
 
 
 class _Meter:

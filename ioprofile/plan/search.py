@@ -9,7 +9,17 @@ import numpy as np
 
 from ioprofile.plan._repair import repair
 from ioprofile.plan.bounds import lower_bound
-from ioprofile.plan.greedy import UNPLACED, Amounts, Places, Reals, greedy_packings, has_room, usual_node
+from ioprofile.plan.greedy import (
+    UNPLACED,
+    Amounts,
+    Places,
+    Reals,
+    first_fit,
+    greedy_packings,
+    has_room,
+    loads_of,
+    usual_node,
+)
 
 _FIRST_STEPS = 2000
 _PROPOSALS = 300  # drawn for each round
@@ -26,6 +36,7 @@ class Packing(NamedTuple):
 def search(demand: Amounts, capacity: Amounts, cost: Reals, seconds: float, seed: int = 0) -> Packing:
     """`cost` is what using each node adds: 0 for one that runs anyway. Each resource's demands sum to under 2**62.
 
+    No item is left out that fits beside the others.
     The same seed takes the same steps, so only the time limit can change the result.
     """
     deadline = time.monotonic() + seconds
@@ -41,9 +52,15 @@ def search(demand: Amounts, capacity: Amounts, cost: Reals, seconds: float, seed
         return Packing(places, 0.0, 0.0)
     state = _Search(demand[possible], capacity, cost, deadline, seed)
     state.place_more(until=deadline - seconds / 2)
-    bound = lower_bound(state.demand[state.places != UNPLACED], capacity, cost)
-    state.cheapen(bound)
-    state.fit_closely()
+    bound = state.bound()
+    while True:
+        state.cheapen(bound)
+        state.fit_closely()
+        if not state.place_leftovers():
+            break
+        bound = state.bound()
+        if time.monotonic() > deadline:
+            break
     places[possible] = state.places
     return Packing(places, state.cost_of(state.places), min(bound, state.cost_of(state.places)))
 
@@ -61,13 +78,19 @@ class _Search:
     def cost_of(self, places: Places) -> float:
         return float(self._cost[np.unique(places[places != UNPLACED])].sum())
 
+    def bound(self) -> float:
+        return lower_bound(self.demand[self.places != UNPLACED], self._capacity, self._cost)
+
     def _loads(self) -> Amounts:
-        loads, placed = np.zeros_like(self._capacity), self.places != UNPLACED
-        np.add.at(loads, self.places[placed], self.demand[placed])
-        return loads
+        return loads_of(self.demand, self.places, len(self._capacity))
 
     def _in_use(self) -> list[int]:
         return sorted(set(self.places.tolist()) - {UNPLACED})
+
+    def _waiting(self) -> "np.typing.NDArray[np.intp]":
+        """The smallest first."""
+        waiting = np.flatnonzero(self.places == UNPLACED)
+        return waiting[np.argsort((self.demand[waiting] / self._unit).sum(axis=1), kind="stable")]
 
     def _try(self, items: "np.typing.NDArray[np.bool_]", nodes: list[int], steps: int, until: float) -> bool:
         """Looks for a packing of these items on these nodes, starting from the present one."""
@@ -83,10 +106,9 @@ class _Search:
     def place_more(self, until: float) -> None:
         """Makes room for what the greedy rules left over, the smallest first."""
         nodes, room = list(range(len(self._capacity))), self._capacity.sum(axis=0, dtype=float)
-        sizes = (self.demand / self._unit).sum(axis=1)
         for steps in (_FIRST_STEPS, 10 * _FIRST_STEPS, 100 * _FIRST_STEPS):
             failed: list[Amounts] = []
-            for item in sorted(np.flatnonzero(self.places == UNPLACED).tolist(), key=sizes.__getitem__):
+            for item in self._waiting().tolist():
                 if time.monotonic() > until:
                     return
                 if any((self.demand[item] >= other).all() for other in failed[:100]):
@@ -95,6 +117,13 @@ class _Search:
                 items[item] = True
                 if (self.demand[items].sum(axis=0) > room).any() or not self._try(items, nodes, steps, until):
                     failed.append(self.demand[item])
+
+    def place_leftovers(self) -> bool:
+        """Packing more tightly frees room, and a waiting item comes before any saving. True if one was placed."""
+        in_use_first = np.lexsort((self._cost, ~np.isin(np.arange(len(self._cost)), self.places)))
+        more = first_fit(self.demand, self._capacity - self._loads(), self._waiting(), in_use_first)
+        self.places = np.where(more == UNPLACED, self.places, more)
+        return bool((more != UNPLACED).any())
 
     def cheapen(self, bound: float) -> None:
         items, steps, barren_rounds = self.places != UNPLACED, _FIRST_STEPS, 0
