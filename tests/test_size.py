@@ -138,3 +138,11 @@ def test_wrong_usage_costs_no_file(files):
         done = ioprofile("size", *files, *flags)
         assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert files[0].read_text().startswith("id,") and files[2].read_text().startswith("task,")
+
+
+@pytest.mark.parametrize("finished", [10, 300])
+def test_a_cluster_never_asks_for_just_what_a_failed_run_reached(finished):
+    failure = run(4 * GIB, disk_bytes=8 * GIB, succeeded=False, exit_status=137)
+    found = size([*[run(disk_bytes=GIB)] * finished, failure], "cluster")
+    assert found.memory_bytes == 6 * GIB
+    assert found.disk_bytes > 8 * GIB

@@ -32,6 +32,7 @@ _BUSY_RANK = 0.9
 _SAFE_RUNS = 1000
 _SAFE_MARGINS = {TIME: (1.5, 5.0), DISK: (1.1, 2.0)}
 _STARTUP_SECONDS = 60
+_FATAL_IF_SHORT = {MEMORY: "memory", DISK: "disk"}  # as a cluster names them
 
 
 class Sizer:
@@ -125,7 +126,8 @@ class Sizer:
         if self.method == "cluster" and field != TIME and (found := self.clustering.size_for(task)):
             maxima = {CPU: found.cpus and found.cpus * 100, MEMORY: found.memory_bytes, DISK: found.disk_bytes}
             if maximum := maxima[field]:
-                return _doubling(maximum)
+                was_too_little = _FATAL_IF_SHORT.get(field) in found.lower_bounds
+                return _doubling(max(maximum, sample.top) if was_too_little else maximum)
         if field == CPU:  # too few cores slow a job and do not kill it; long runs count for more
             order = np.argsort(sample.values)
             elapsed = np.cumsum(sample.seconds[order])
