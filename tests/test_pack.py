@@ -12,10 +12,12 @@ from ioprofile.errors import InputError, IoprofileError
 from ioprofile.history.record import History, IoClass, TaskRecord
 from ioprofile.node.profile import Node, Score
 from ioprofile.plan.demands import resource_arrays, with_requests
+from ioprofile.plan.estimate import Estimator
 from ioprofile.plan.jobs import Job
 from ioprofile.plan.pack import pack
 from ioprofile.plan.saved import Placement, read_plan
 from ioprofile.plan.search import Packing
+from ioprofile.plan.time_limits import limit_on_node
 from ioprofile.plan.validate import overloads, violations
 
 SAMPLES = Path(__file__).resolve().parent.parent / "samples"
@@ -250,3 +252,26 @@ def test_a_plan_of_version_1_opens_whole():
     for placement, row in zip(plan.placements, rows, strict=True):
         assert isinstance(placement, Placement)
         assert json.loads(json.dumps(placement.as_row())).items() >= row.items()
+
+
+def test_a_pod_does_not_hide_that_a_job_has_no_requests():
+    pod, gpu = Job("pod", resources={"res:pods": 1}), Job("gpu", resources={"res:pods": 1, "res:gpu": 1})
+    _, _, notes = with_requests([pod, gpu], History())
+    assert [note.partition(":")[0] for note in notes] == [
+        f"no request for {name} from job 'pod'" for name in ("cpus", "memory")
+    ]
+
+
+def test_a_time_limit_allows_for_a_slow_node_and_a_given_runtime():
+    nodes = fast, slow = [disk("fast", cpu_score=1000), disk("slow", cpu_score=100)]
+    history = History([TaskRecord("t", "fast", runtime_s=600)] * 20)
+    usual, long = jobs = [Job("usual", "t"), Job("long", "t", runtime_s=36_000)]
+    (_, sized, _), estimator = with_requests(jobs, history), Estimator(history, nodes, fast)
+    assert max(sized.values()) < 6000
+    assert (
+        limit_on_node(sized["usual"], usual, fast, estimator)
+        < 6000
+        < limit_on_node(sized["usual"], usual, slow, estimator)
+    )
+    assert limit_on_node(sized["long"], long, fast, estimator) > 36_000
+    assert limit_on_node(None, usual, slow, estimator) is None

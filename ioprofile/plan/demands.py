@@ -38,7 +38,7 @@ class _Column(NamedTuple):
 def with_requests(
     jobs: Sequence[Job], history: History, nodes: Sequence[Node] = ()
 ) -> tuple[list[Job], dict[str, float], list[str]]:
-    """Fills in what the jobs leave empty. Also gives safe time limits by id, and notes.
+    """Fills in what the jobs leave empty. Also gives time limits by id, for `limit_on_node`, and notes.
 
     With `nodes`, a profiled rate that no disk reaches is lowered to all of the best one: the job only runs slower.
     """
@@ -63,10 +63,15 @@ def with_requests(
         if far:
             notes.append(f"sizes are a guess for {_example(far, 'job')}, whose input is {FAR_INPUT}")
     for name in ("cpus", "memory"):
-        lacking = [job.id for job in filled if getattr(job, name) is None and not (job.node or job.resources)]
+        lacking = [job.id for job in filled if getattr(job, name) is None and not (job.node or _has_own_measure(job))]
         if lacking:
             notes.append(f"no request for {name} from {_example(lacking, 'job')}: counted as 0; give one, or --history")
     return filled, limits, notes
+
+
+def _has_own_measure(job: Job) -> bool:
+    """On Kubernetes every job takes one pod, which says nothing of its size."""
+    return any(name != "res:pods" for name in job.resources)
 
 
 def _example(names: Sequence[str], noun: str) -> str:

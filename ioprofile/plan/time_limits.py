@@ -1,0 +1,14 @@
+"""A job's time limit on the node that a plan gives it."""
+
+from ioprofile.node.profile import Node
+from ioprofile.plan.estimate import Estimator
+from ioprofile.plan.jobs import Job
+
+_ABOVE_INTERVAL = 2  # one run in twenty lasts longer than the interval's upper end
+
+
+def limit_on_node(sized: float | None, job: Job, node: Node, estimator: Estimator) -> float | None:
+    """`sized` holds for past runs on their own nodes. This node may be slower, or the job's runtime_s longer."""
+    if not sized:
+        return None
+    return max(sized, _ABOVE_INTERVAL * (estimator.estimate(job, node).high_seconds or 0))
