@@ -17,7 +17,7 @@ int64_t take_digits(Text *text, int base) {
     int64_t value = 0;
     bool overflow = false;
     for (int digit; (digit = hex_digit(first_of(*text))) >= 0 && digit < base; text->at++)
-        overflow |= __builtin_mul_overflow(value, base, &value) | __builtin_add_overflow(value, digit, &value);
+        overflow |= __builtin_mul_overflow(value, base, &value) || __builtin_add_overflow(value, digit, &value);
     return text->at == start || overflow ? UNKNOWN : value;
 }
 

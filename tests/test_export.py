@@ -90,5 +90,5 @@ def test_a_refusal_keeps_the_old_output(tmp_path, to, remedy):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(IoprofileError, match=r"not installed: pip install 'ioprofile\[parquet\]'"):
+    with pytest.raises(IoprofileError, match=r"not installed: .* -m pip install 'ioprofile\[parquet\]'"):
         load_pyarrow()
