@@ -7,11 +7,10 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
-from ioprofile.aggregate.sources import CHUNK_BYTES, CODECS_BY_MAGIC, Source
+from ioprofile.aggregate.sources import CHUNK_BYTES, Source
 from ioprofile.errors import InputError
+from ioprofile.history.compression import MAGIC_BYTES, codec_of
 from ioprofile.history.rows import COMPRESSED_SUFFIXES
-
-_CODECS = {**CODECS_BY_MAGIC, b"\x50\x2a\x4d\x18": "zstd"}  # pzstd begins with a skippable frame
 
 
 class _File(NamedTuple):
@@ -72,14 +71,13 @@ def _size(file: _File, give_up: Callable[[], bool]) -> int:
     try:
         with contextlib.nullcontext(file.held) if file.held else open(file.path, "rb", opener=_never_wait) as stream:
             stream.seek(0)
-            head, now = stream.read(6), os.fstat(stream.fileno())
-            codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
+            codec, now = codec_of(stream.read(MAGIC_BYTES)), os.fstat(stream.fileno())
             if (now.st_size, now.st_mtime_ns) != (file.before.st_size, file.before.st_mtime_ns):
                 if codec or _is_named_compressed(file.path):
                     raise InputError(f"the compressed input {file.path} changed while the task ran")
-            elif codec and (codec != "bzip2" or head[3:4].isdigit()):
+            elif codec:
                 stream.seek(0)
-                return _Compressed(file.path).plain_size(stream, codec, give_up)
+                return _plain_size(Source(file.path), stream, codec, give_up)
     except OSError as error:
         if _is_named_compressed(file.path):
             raise InputError(f"cannot read the input {file.path} after the task: {error.strerror}") from error
@@ -90,13 +88,12 @@ def _never_wait(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-class _Compressed(Source):
-    def plain_size(self, stream: IO[bytes], codec: str, give_up: Callable[[], bool]) -> int:
-        size = 0
-        for chunk in self.decompressed(stream, codec, CHUNK_BYTES):
-            if give_up():
-                raise InputError(f"a signal came before {self.label} was measured")
-            size += len(chunk)
-        if self.cut_off:
-            raise InputError(f"the input {self.label} is cut off")
-        return size
+def _plain_size(source: Source, stream: IO[bytes], codec: str, give_up: Callable[[], bool]) -> int:
+    size = 0
+    for chunk in source.decompressed(stream, codec, CHUNK_BYTES):
+        if give_up():
+            raise InputError(f"a signal came before {source.label} was measured")
+        size += len(chunk)
+    if source.cut_off:
+        raise InputError(f"the input {source.label} is cut off")
+    return size

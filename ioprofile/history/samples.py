@@ -12,8 +12,9 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ioprofile.aggregate.sources import CHUNK_BYTES, CODECS_BY_MAGIC, Source
+from ioprofile.aggregate.sources import CHUNK_BYTES, Source
 from ioprofile.errors import InputError
+from ioprofile.history.compression import MAGIC_BYTES, codec_of
 from ioprofile.text import human_bytes
 
 KINDS = ("lines", "csv", "fastq", "fasta")
@@ -49,10 +50,7 @@ class Sampler:
             raise InputError(f"the input {path} is read several times, so it must be a file: save it as one")
         self._path, self._check = path, check
         with open(path, "rb") as file:
-            magic = file.read(6)
-        self._codec = next((name for start, name in CODECS_BY_MAGIC.items() if magic.startswith(start)), None)
-        if magic[1:4] == b"\x2a\x4d\x18":  # a skippable frame, as pzstd writes
-            self._codec = "zstd"
+            self._codec = codec_of(file.read(MAGIC_BYTES))
         # Only plain suffixes, so that the name is safe inside `sh -c`.
         suffixes = re.findall(r"(?:\.[A-Za-z0-9_+-]+)*\Z", os.path.basename(path))[0]
         self.name = "sample" + suffixes

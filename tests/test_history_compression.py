@@ -1,0 +1,19 @@
+import pytest
+import zstandard
+
+from ioprofile.history.input_size import Inputs
+from ioprofile.history.samples import Sampler
+
+
+@pytest.mark.parametrize("kind", [0x50, 0x5D])
+def test_zstd_that_begins_with_a_skippable_frame_counts_uncompressed(tmp_path, kind):
+    path = tmp_path / "input.zst"
+    path.write_bytes(bytes([kind]) + b"\x2a\x4d\x18\x04\0\0\0note" + zstandard.compress(b"line\n" * 1009))
+    with Inputs([str(path)]) as inputs:
+        assert inputs.size() == 5 * 1009
+
+
+def test_text_that_begins_like_bzip2_is_sampled_as_text(tmp_path):
+    path = tmp_path / "words.txt"
+    path.write_text("BZhx\n" * 400)
+    assert Sampler(str(path)).sizes(2, 10_000) == [500, 1000]
