@@ -91,6 +91,20 @@ def test_padded_sacct_is_refused(read):
         read("JobID     JobName\n--------- -------\n1 a\n")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("   JobName JobID    Elapsed\n---------- ----- ----------\n      fold 7       00:10:00\n", "padded"),
+        ("$ sacct\nJobID   JobName\n----- ---------\n7          fold\n", "padded"),
+        (SACCT.replace("JobID|JobName", "Job ID|Job Name"), "split into words"),
+        ("task,job id,job name\na,1,b\n", "no column runtime_s"),
+    ],
+)
+def test_the_refusal_of_altered_sacct_names_the_cause(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
 def test_snakemake(read, tmp_path):
     (record,) = read(BENCHMARK, "b/align/s1.benchmark.txt").records
     assert (record.task, record.peak_memory_bytes, record.cpu_percent) == ("s1", 2.5 * MIB, 150)

@@ -1,7 +1,9 @@
 """A history as a plain table, with a row for each run."""
 
+from ioprofile.errors import InputError
 from ioprofile.history.record import History
 from ioprofile.history.rows import Columns, names, outcomes, read_rows
+from ioprofile.history.slurm import refuse_altered_sacct
 from ioprofile.tabular import Table
 
 _FIGURES = {
@@ -17,18 +19,23 @@ _FIGURES = {
     "requested_disk_bytes": Table.amounts,
     "requested_seconds": Table.durations,
 }
-_COLUMNS = ("task", "node", *_FIGURES, "status", "exit_status", "id")
+COLUMNS = ("task", "node", *_FIGURES, "status", "exit_status", "id")
 
 
 def parse_plain(text: str, label: str) -> History:
-    return read_rows(text, label, _COLUMNS, _columns, zero_is_unknown=False)
+    """This is also the last resort for a text that no reader knows."""
+    try:
+        return read_rows(text, label, COLUMNS, _columns, zero_is_unknown=False)
+    except InputError:
+        refuse_altered_sacct(text, label)
+        raise
 
 
 def _columns(table: Table) -> Columns:
     table.require("task")
     if not any(name in table for name in _FIGURES):
         table.require("runtime_s")
-    table.note_unused(_COLUMNS)
+    table.note_unused(COLUMNS)
     columns: Columns = {name: read(table, name) for name, read in _FIGURES.items() if name in table}
     columns["task"] = names(table.texts("task"))
     columns["node"] = [name or None for name in names(table.texts("node"))]

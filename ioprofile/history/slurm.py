@@ -6,7 +6,7 @@ from collections import defaultdict
 from ioprofile.errors import InputError
 from ioprofile.history.record import History
 from ioprofile.history.rows import MIB, Columns, binary_amount, cpu_percent, names, read_rows, reject, start_times
-from ioprofile.tabular import Table
+from ioprofile.tabular import Table, column_name, first_lines
 from ioprofile.units import parse_duration
 
 ADVICE = (
@@ -22,6 +22,21 @@ _TRES_MEMORY = re.compile(r"(?:^|,)mem=([\d.]+[KMGTP]?)(?:,|$)")
 
 def is_sacct(header: set[str]) -> bool:
     return bool(header & {"jobid", "jobidraw"}) and bool(header & {"jobname", "elapsed", "elapsedraw", "maxrss"})
+
+
+def refuse_altered_sacct(text: str, label: str) -> None:
+    """For a text that no reader knows: raises if it came from sacct all the same."""
+    for line in first_lines(text):
+        cells = [column_name(cell.strip().strip('"')) for cell in re.split(r"[,\t;|]", line[:10_000])]
+        if "task" in cells:
+            return
+        if len(cells) == 1 and is_sacct(set(cells[0].split("_"))):
+            cause = "is sacct's padded output, which cuts values short"
+        elif not is_sacct(set(cells)) and is_sacct({cell.replace("_", "") for cell in cells}):
+            cause = "has sacct's column names split into words, such as Job ID for JobID"
+        else:
+            continue
+        raise InputError(f"{label} {cause}: save the output of `{ADVICE}`") from None
 
 
 def parse_sacct(text: str, label: str) -> History:
