@@ -1,7 +1,6 @@
 """Amounts and durations as people write them. Each parser raises ValueError with a reason."""
 
 import re
-from decimal import Decimal
 
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?) *([a-zµ]*)")
 _BYTE_UNIT = re.compile(r"(?:([kmgtp])(i?))?(b|bytes?|)")
@@ -44,5 +43,7 @@ def parse_duration(text: str) -> float:
         raise ValueError("a part of it has no unit")
     if any(number[0] == "-" for number, _ in parts):
         raise ValueError("it is negative")
+    from decimal import Decimal  # here, since most runs parse no duration
+
     # In decimal, so that 0.1ms is the same float as 0.0001.
     return float(sum(Decimal(number) * Decimal(str(_SECONDS[unit])) for number, unit in parts))

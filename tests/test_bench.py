@@ -85,7 +85,7 @@ def test_a_broken_tool_gives_way_with_a_warning(tmp_path, monkeypatch):
     ("args", "code", "cause"),
     [
         (["--seconds", "0"], 2, "give --seconds from"),
-        (["--seconds", "soon"], 2, "invalid duration"),
+        (["--seconds", "soon"], 2, "is not a duration"),
         (["--name", ""], 2, "name is empty"),
         (["--dir", "absent"], 1, "No such file"),
         (["--dir", __file__], 1, "Not a directory"),

@@ -8,22 +8,17 @@ import sys
 from dataclasses import replace
 from typing import Any, TextIO
 
-from ioprofile.cli import output
-from ioprofile.cli.console import Parser, note, progress
+from ioprofile.cli import output, values
+from ioprofile.cli.console import Parser, as_clause, note, note_all, progress
 from ioprofile.errors import IoprofileError, UsageError
 from ioprofile.files import atomic_write, check_writable
-from ioprofile.node.bench import DEFAULT_SECONDS, ENGINES, run_bench
+from ioprofile.node.bench import DEFAULT_SECONDS, ENGINES, MAX_SECONDS, MIN_SECONDS, run_bench
 from ioprofile.node.bench_disk import WORKLOADS
 from ioprofile.node.profile import Node, read_nodes, write_profile
 from ioprofile.report.records import write_csv, write_json
 from ioprofile.text import human_bytes, human_seconds, visible
-from ioprofile.units import parse_duration
 
 _COLUMNS = ("node", "score", "dir", "value", "unit", "method", "spread")
-
-
-def duration(text: str) -> float:
-    return parse_duration(text)  # argparse names this function in its message
 
 
 def build_parser() -> Parser:
@@ -37,9 +32,9 @@ def build_parser() -> Parser:
         "--dir",
         action="append",
         metavar="DIR",
-        help="a folder on a disk to measure; repeats, and the first gives the node's scores (default: .)",
+        help="a folder on a disk to measure; may repeat, and the first gives the node's scores (default: .)",
     )
-    add("--name", help="the node's name (default: the host name)")
+    add("--name", metavar="NAME", help="the node's name (default: the host name)")
     add(
         "--engine",
         choices=ENGINES,
@@ -48,7 +43,8 @@ def build_parser() -> Parser:
     )
     add(
         "--seconds",
-        type=duration,
+        type=values.duration,
+        metavar="SECONDS",
         default=DEFAULT_SECONDS,
         help=f"the time for all of it (default: {DEFAULT_SECONDS:g})",
     )
@@ -57,12 +53,14 @@ def build_parser() -> Parser:
     add = parser.add_argument_group("a Slurm cluster").add_argument
     add("--slurm", action="store_true", help="measure each node through srun; -o is then a folder for the profiles")
     add("--partition", metavar="NAME", help="the nodes to measure (default: all that take work)")
-    add("--parallel", type=int, metavar="N", help="nodes to measure at once, if they share no disk (default: 1)")
+    add("--parallel", type=values.positive, metavar="N", help="nodes at once, if they share no disk (default: 1)")
     return parser
 
 
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
+    if not MIN_SECONDS <= args.seconds <= MAX_SECONDS:
+        raise UsageError(f"{args.seconds:g} s is out of range: give --seconds from {MIN_SECONDS:g} to {MAX_SECONDS:g}")
     if args.slurm:
         return _bench_cluster(args)
     if args.partition is not None or args.parallel is not None:
@@ -76,8 +74,7 @@ def main(argv: list[str]) -> int:
             write_profile(stream, node)
     if args.output not in ("-", "/dev/stdout"):
         _show(node, args.format, sys.stdout)
-    for warning in node.details["warnings"]:
-        note(warning)
+    note_all(node.details["warnings"])
     return 0
 
 
@@ -88,11 +85,8 @@ def _bench_cluster(args: argparse.Namespace) -> int:
 
     if args.output in (None, "-") or args.name is not None:
         raise UsageError("--slurm writes a profile for each node under Slurm's name for it: give -o FOLDER, no --name")
-    if args.parallel is not None and args.parallel < 1:
-        raise UsageError("--parallel is a number of nodes: give 1 or more")
     cluster = live_nodes(args.partition or "")
-    for sentence in cluster.notes:
-        note(sentence)
+    note_all(cluster.notes)
     os.makedirs(args.output, exist_ok=True)
     options = [f"--engine={args.engine}", f"--seconds={args.seconds}", *(f"--dir={each}" for each in args.dir or ())]
 
@@ -115,7 +109,7 @@ def _bench_cluster(args: argparse.Namespace) -> int:
             if node:
                 measured.append(node)
                 for warning in node.details["warnings"]:
-                    note(f"{node.name}: {warning}")
+                    note(f"{node.name}: {as_clause(warning)}")
     rows = [row for node in measured for row in _rows(node)]
     if args.format == "json":
         write_json(sys.stdout, "bench", rows)

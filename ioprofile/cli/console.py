@@ -1,8 +1,10 @@
 """Usage errors, notes and progress: all that goes to standard error."""
 
 import argparse
+import os
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -14,6 +16,13 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _QUIET_SECONDS = 0.3  # work that ends sooner shows no bar, and does not pay for importing rich
+_NAMES = ("Kubernetes", "Linux", "Makeflow", "Nextflow", "Parquet", "Perfetto", "Python", "Slurm", "Snakemake")
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Left to find the width itself, argparse imports shutil and three compressors at every start."""
+    columns = os.environ.get("COLUMNS", "")
+    return argparse.HelpFormatter(prog, width=(int(columns) if columns.isdecimal() and int(columns) else 80) - 2)
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,6 +31,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         options.setdefault("allow_abbrev", False)
+        options.setdefault("formatter_class", _formatter)
         super().__init__(*args, **options)
 
     def error(self, message: str) -> NoReturn:
@@ -33,7 +43,23 @@ def note(text: str) -> None:
     """One line on standard error. Losing it must not lose the result."""
     if sys.stderr is not None:
         with suppress(OSError):
-            print(f"ioprofile: {visible(text)}", file=sys.stderr, flush=True)
+            print(f"ioprofile: {visible(as_clause(text))}", file=sys.stderr, flush=True)
+
+
+def note_all(texts: Iterable[str]) -> None:
+    for text in texts:
+        note(text)
+
+
+def as_clause(text: str) -> str:
+    """Reports and captures hold their notes as sentences. After `ioprofile:`, they read as the other notes do."""
+    if not text.endswith(".") or text.endswith(("..", " .", "/.")):
+        return text
+
+    def joined(start: re.Match[str]) -> str:
+        return ("; " if start[1] else "") + (start[2] if start[2] in _NAMES else start[2].lower())
+
+    return re.sub(r"(^|\. )([A-Z][a-z]*)(?=,? )", joined, text[:-1])
 
 
 @contextmanager

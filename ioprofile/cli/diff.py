@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 from ioprofile.aggregate.diff import compare
 from ioprofile.aggregate.pivot import CELLS, GROUPS, View, require_answer
 from ioprofile.aggregate.table import CallsTable
-from ioprofile.cli import output, selection
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import output, selection, values
+from ioprofile.cli.console import Parser, as_clause, note_all
 from ioprofile.errors import CannotAnswerError, UsageError
 from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
 from ioprofile.report.diff import diff_columns, diff_records, write_diff
@@ -21,12 +21,12 @@ def build_parser() -> Parser:
         "Figures are rates, so that captures of different lengths compare; the biggest change comes first.",
     )
     add = parser.add_argument
-    add("before", metavar="BEFORE", help="a capture or strace log; - is standard input")
+    add("before", metavar="BEFORE", help=selection.CAPTURE_HELP)
     add("after", metavar="AFTER", help="the one to compare with it")
     add("-c", "--cell", choices=CELLS, help="what to compare: seconds, calls or bytes moved (default: times)")
     add("-g", "--group-by", choices=GROUPS, default=View.group_by, help="what to match by (default: filename)")
     add("--totals", action="store_true", help="compare sums, not rates: for two runs of the same work")
-    add("--top", type=selection.positive, metavar="N", help="only the N biggest changes")
+    add("--top", type=values.positive, metavar="N", help="only the N biggest changes")
     selection.add_arguments(parser)
     output.add_arguments(parser)
     return parser
@@ -63,8 +63,7 @@ def main(argv: list[str]) -> int:
             "coverage": {side: asdict(table.coverage) for side, table in sides.items()},
         },
     )
-    for sentence in notes:
-        note(sentence)
+    note_all(notes)
     return 0
 
 
@@ -95,5 +94,5 @@ def _doubts(args: argparse.Namespace, sides: dict[str, CallsTable]) -> list[str]
             sentences.insert(0, why_empty(args.all_fds))
         if not table.coverage.has_times:
             sentences.insert(0, NO_TIMES.format(consequence="only calls and bytes can be compared"))
-        notes += [f"{side}: {sentence}" for sentence in sentences]
+        notes += [f"{side}: {as_clause(sentence)}" for sentence in sentences]
     return notes

@@ -1,6 +1,5 @@
-"""ioprofile doctor: which collectors work here, and what the others lack."""
+"""`ioprofile doctor`: which collectors work here, and what the others lack."""
 
-import argparse
 import sys
 from typing import TextIO
 
@@ -13,7 +12,7 @@ from ioprofile.text import visible
 _COLUMNS = ("collector", "works", "auto", "cause", "remedy", "limits")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile doctor",
         description="Show which collectors work here, and how to enable the others. Each one is really started.",

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
-from ioprofile.cli import inputs, output
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import inputs, output, values
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.errors import InputError, UsageError
 from ioprofile.node.profile import Node
 from ioprofile.plan.estimate import Estimator
@@ -32,7 +32,7 @@ def build_parser() -> Parser:
     add("--method", choices=list(METHODS), default=DEFAULT_METHOD, help="how to estimate (default: %(default)s)")
     add(
         "--frequency-ratio",
-        type=float,
+        type=values.number,
         metavar="RATIO",
         help=f"for lotaru, the normal CPU frequency over the reduced one (default: {FREQUENCY_RATIO})",
     )
@@ -71,8 +71,7 @@ def main(argv: list[str]) -> int:
             write_table=lambda stream: write_rows(stream, ESTIMATE_COLUMNS, rows),
             beside={"method": args.method, "reference": reference.name},
         )
-    for sentence in (*estimator.notes, *notes):
-        note(sentence)
+    note_all((*estimator.notes, *notes))
     return 0
 
 
@@ -83,10 +82,7 @@ def _check(args: argparse.Namespace) -> None:
         raise UsageError("--backtest replays a history: give one with --history")
     if args.frequency_ratio is not None and (args.method != "lotaru" or not 1 < args.frequency_ratio < math.inf):
         raise UsageError("--frequency-ratio must be above 1, and goes with --method lotaru")
-    others = inputs.files(args)
-    if args.jobs == "-" and "-" in others:
-        raise UsageError("JOBS is read from standard input: save the other inputs to files")
-    output.check(args, keep=[args.jobs, *others])
+    output.check(args, keep=inputs.files(args))
 
 
 def _rows(estimator: Estimator, jobs: list[Job], nodes: list[Node], notes: list[str]) -> Iterator[dict[str, object]]:

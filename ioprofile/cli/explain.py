@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 from ioprofile.aggregate.findings import find
 from ioprofile.aggregate.table import SIZES_FOLD, STACKS_FOLD, TIMELINE_FOLD, Detail
-from ioprofile.cli import live, output, selection
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import output, selection, source
+from ioprofile.cli.console import Parser, note_all
 from ioprofile.errors import UsageError
 from ioprofile.report.coverage import coverage_notes
 from ioprofile.report.findings import COLUMNS, finding_records, write_findings
@@ -17,34 +17,27 @@ from ioprofile.report.findings import COLUMNS, finding_records, write_findings
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile explain",
-        usage="%(prog)s [OPTIONS] FILE... | -p PID",
+        usage="%(prog)s [OPTIONS] [FILE... | -p PID]",
         description="Say what stands out in a process's I/O, and what to try. "
         "Findings are ranked by the time at stake. With --format html, writes the whole report as one page.",
     )
-    parser.add_argument("files", nargs="*", metavar="FILE", help="a capture or strace log; - is standard input")
+    parser.add_argument("files", nargs="*", metavar="FILE", help=selection.CAPTURE_HELP)
     output.add_arguments(parser, (*output.FORMATS, "html"))
     selection.add_arguments(parser)
-    live.add_arguments(parser, attach=True)
+    source.add_arguments(parser, attach=True)
     parser.set_defaults(events=False, slower_than=None)
     return parser
 
 
 def main(argv: list[str]) -> int:
-    args = build_parser().parse_args(argv) if "--" in argv else build_parser().parse_intermixed_args(argv)
-    if not (args.files or args.profile_pid or args.profile_process or args.cgroup):
-        raise UsageError("nothing to explain: give a capture, or -p PID")
+    args = source.parse(build_parser(), argv)
     if args.files and (args.profile_pid or args.profile_process or args.cgroup or args.save_samples or args.stacks):
         raise UsageError("-p, -b, --cgroup, -k and --stacks are for a live capture: give them or a FILE, not both")
-    if sys.stdout is None and args.output is None:
-        raise UsageError("standard output is closed: use -o FILE")
     output.check(args, keep=[*args.files, args.save_samples, args.roles])
     roles = selection.roles_from(args)
     folds = (SIZES_FOLD, TIMELINE_FOLD, *([STACKS_FOLD] if args.format == "html" else []))
     query = selection.query_from(args, detail=Detail.LATENCIES | Detail.JUMPS, also=folds)
-    if args.files:
-        table = selection.read(args.files, query)
-    else:
-        table = live.capture(args, query, sys.stdout if args.format == "table" else sys.stderr)
+    table = source.table_from(args, query)
     explanation = find(table, roles)
     if args.format == "html":
         from ioprofile.report.html import write_html
@@ -61,8 +54,7 @@ def main(argv: list[str]) -> int:
             write_table=lambda stream: write_findings(stream, explanation, table),
             beside={"unanswered": explanation.unanswered, "coverage": asdict(table.coverage)},
         )
-    for sentence in coverage_notes(table.coverage) + (explanation.unanswered if args.format == "csv" else []):
-        note(sentence)
+    note_all(coverage_notes(table.coverage) + (explanation.unanswered if args.format == "csv" else []))
     return 0
 
 
@@ -70,4 +62,5 @@ def _title(args: argparse.Namespace) -> str:
     if args.files:
         first = "standard input" if args.files[0] == "-" else os.path.basename(args.files[0])
         return first + (f" and {len(args.files) - 1} more" if args.files[1:] else "")
-    return f"process {args.profile_pid}" if args.profile_pid else str(args.cgroup or args.profile_process)
+    name: str = args.cgroup or args.profile_process or "the database server"
+    return f"process {args.profile_pid}" if args.profile_pid else name

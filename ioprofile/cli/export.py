@@ -7,7 +7,7 @@ from typing import TextIO
 from ioprofile.aggregate.pivot import CELLS, View, require_answer
 from ioprofile.aggregate.table import CallsTable, Detail
 from ioprofile.cli import output, selection
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.errors import UsageError
 from ioprofile.report.coverage import coverage_notes, why_empty
 from ioprofile.report.folded import write_folded
@@ -61,9 +61,9 @@ def build_parser() -> Parser:
         "Gives the long table as CSV or Parquet, a Perfetto timeline, or folded stacks for a flame graph.",
     )
     add = parser.add_argument
-    add("file", metavar="FILE", help="a capture or strace log, plain or compressed; - is standard input")
+    add("file", metavar="FILE", help=selection.CAPTURE_HELP)
     add("--to", choices=tuple(_EXPORTS), required=True, help="the format")
-    add("-o", "--output", metavar="OUT", help="write to OUT, whole or not at all (default: standard output)")
+    add("-o", "--output", metavar="OUT", help="write the result to OUT, whole or not at all")
     add("-c", "--cell", choices=CELLS, help="what folded stacks weigh: nanoseconds, calls or bytes (default: times)")
     selection.add_arguments(parser)
     return parser
@@ -78,6 +78,5 @@ def main(argv: list[str]) -> int:
         table = _EXPORTS[args.to](args, stream)
     if not table.rows:
         note(why_empty(args.all_fds))
-    for sentence in coverage_notes(table.coverage):
-        note(sentence)
+    note_all(coverage_notes(table.coverage))
     return 0

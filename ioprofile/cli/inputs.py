@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from ioprofile.cli.console import note
+from ioprofile.cli.console import note, note_all
 from ioprofile.errors import InputError, UsageError
 from ioprofile.history.reader import files_under, read_histories
 from ioprofile.history.record import History
@@ -18,7 +18,7 @@ def add_history(parser: argparse.ArgumentParser, required: bool = False) -> None
         "past runs: a file from `ioprofile run --history`, a table, a Nextflow trace, Snakemake benchmarks, "
         "`sacct -P`, resource_monitor summaries, WfFormat, or a folder of them; may repeat"
     )
-    parser.add_argument("--history", action="append", required=required, metavar="H", help=text)
+    parser.add_argument("--history", action="append", required=required, metavar="HISTORY", help=text)
 
 
 def add_nodes(parser: argparse.ArgumentParser, positional: bool = False, required: bool = True) -> None:
@@ -32,7 +32,7 @@ def add_nodes(parser: argparse.ArgumentParser, positional: bool = False, require
 
 
 def files(args: argparse.Namespace) -> list[str]:
-    """What these flags read, which -o must not replace."""
+    """What these flags and JOBS read, which -o must not replace."""
     paths = [file for path in getattr(args, "history", None) or () for file in files_under(path)]
     if nodes := getattr(args, "nodes", None):
         paths += (
@@ -40,6 +40,8 @@ def files(args: argparse.Namespace) -> list[str]:
             if os.path.isdir(nodes)
             else [nodes]
         )
+    if jobs := getattr(args, "jobs", None):
+        paths += files_under(jobs)
     if paths.count("-") > 1:
         raise UsageError("standard input can be only one of the inputs: save the others to files")
     return paths
@@ -50,8 +52,7 @@ def load_nodes(args: argparse.Namespace) -> tuple[list[Node], Node]:
     notes: list[str] = []
     nodes = read_nodes(args.nodes, notes)
     reference = reference_among(nodes, args.reference)
-    for sentence in notes:
-        note(sentence)
+    note_all(notes)
     return nodes, reference
 
 
@@ -62,8 +63,7 @@ def load_history(args: argparse.Namespace) -> History:
     if args.history and not history.records:
         cause = [*unusable[:1], *history.notes[:1], "record some with `ioprofile run --history`"][0]
         raise InputError(f"no usable runs in {', '.join(args.history)}: {cause}")
-    for sentence in history.notes:
-        note(sentence)
+    note_all(history.notes)
     if unusable:
         first = f"; the first {_LISTED_ROWS}" if len(unusable) > _LISTED_ROWS else ""
         note(f"left out {counted(len(unusable), 'row')} of {len(unusable) + len(history.records):,}{first}:")

@@ -1,11 +1,9 @@
-"""The options of a live capture, and the loop that takes one."""
+"""The loop that takes a live capture."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import math
-import re
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -14,10 +12,9 @@ from typing import TYPE_CHECKING, TextIO
 from ioprofile.aggregate.table import CallsTable, Detail, Query
 from ioprofile.cli.console import note, progress
 from ioprofile.cli.table_options import events_from
-from ioprofile.collectors.choose import NAMES, choose
+from ioprofile.collectors.choose import choose
 from ioprofile.errors import UsageError
 from ioprofile.text import visible
-from ioprofile.units import bytes_in, parse_duration, split_unit
 
 if TYPE_CHECKING:
     from ioprofile.collectors.base import Collector, Options, Reason, Target
@@ -25,50 +22,6 @@ if TYPE_CHECKING:
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _TICK_SECONDS = 0.1
-
-
-def add_arguments(parser: argparse.ArgumentParser, attach: bool) -> None:
-    """With `attach`, also the options that choose a running process and the length of the capture."""
-    add = parser.add_argument_group("capturing").add_argument
-    if attach:
-        add("-p", "--profile-pid", type=_pid, metavar="PID", help="the process to attach to; overrides -b")
-        add("-b", "--profile-process", metavar="NAME", help="its name (default: mysqld, then mariadbd)")
-        add("--cgroup", metavar="PATH", help="attach to all that runs in this cgroup: a container or a service")
-        add("-s", "--run-time", type=_seconds, default=30.0, metavar="SECONDS", help="how long (default: 30)")
-    add("-k", "--save-samples", metavar="FILE", help="keep the capture in this file")
-    add("--stacks", action="store_true", help="keep stacks in the -k file, for a later -g stack")
-    add("--force", action="store_true", help="let -k replace an existing file")
-    add(
-        "--max-size",
-        type=_size,
-        default="1GiB",
-        metavar="SIZE",
-        help="end when the -k file is this big (default: 1GiB)",
-    )
-    add("--collector", choices=NAMES, default="auto", help="how to capture (default: auto)")
-
-
-def _pid(text: str) -> int:
-    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,9}\s*", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not one process ID; for a name, use -b")
-    return int(text)
-
-
-def _seconds(text: str) -> float:
-    """pt-ioprofile hands this to sleep(1), so its suffixes work too."""
-    with contextlib.suppress(ValueError):
-        if 0 < (seconds := parse_duration(text)) < math.inf:
-            return seconds
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-
-
-def _size(text: str) -> int:
-    with contextlib.suppress(ValueError):
-        number, unit = split_unit(text)
-        size = number * bytes_in(f"{unit}b" if unit in ("k", "m", "g", "t") else unit)  # --max-size 1G is decimal
-        if 1 <= size < math.inf:
-            return int(size)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
 
 
 def capture(args: argparse.Namespace, query: Query, banner: TextIO) -> CallsTable:
@@ -148,6 +101,7 @@ def record(
     while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
 ) -> CallsTable:
     """One whole capture, as the arguments ask for it."""
+    from ioprofile.aggregate.limits import TableFullError
     from ioprofile.aggregate.reader import StreamReader
     from ioprofile.collectors.kept import KeptFile
 
@@ -155,17 +109,30 @@ def record(
     if args.stacks and args.save_samples is None and Detail.STACKS not in query.detail:
         note("nothing will show the stacks: add -k FILE to keep them, or -g stack to see them")
     kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
+    excesses: list[str] = []
+
+    def feed(piece: bytes) -> None:
+        try:
+            reader.feed(piece)
+        except TableFullError as error:
+            excesses.append(error.excess)
+
     stream(
         collector,
         target,
         options,
-        reader.feed,
+        feed,
         kept=kept,
         seconds=seconds,
         caught=caught,
         while_attached=while_attached,
+        is_full=lambda: bool(excesses),
     )
-    return reader.finish()
+    table = reader.finish()
+    if excesses:
+        table.coverage.partial = True
+        table.coverage.notes.append(f"The capture ended at its limit of {excesses[0]}: narrow it with --path.")
+    return table
 
 
 def stream(
@@ -178,6 +145,7 @@ def stream(
     seconds: float,
     caught: list[int],
     while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
+    is_full: Callable[[], bool] = lambda: False,
 ) -> None:
     """Gives the same bytes to `kept` and to `feed`. `while_attached` yields a taker of elapsed seconds."""
 
@@ -185,7 +153,7 @@ def stream(
         has_room = kept is None or kept.append(piece)
         if has_room and piece:
             feed(piece)
-        return has_room
+        return has_room and not is_full()
 
     with contextlib.ExitStack() as cleanup:
         if kept:

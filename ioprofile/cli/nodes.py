@@ -5,8 +5,8 @@ import math
 import sys
 from collections.abc import Iterator
 
-from ioprofile.cli import inputs, output
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import inputs, output, values
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.errors import UsageError
 from ioprofile.history.record import History
 from ioprofile.node.factors import Factors
@@ -32,7 +32,7 @@ def build_parser() -> Parser:
     add("--node", metavar="NAME", help="print only this node; its tier is still that among all")
     add(
         "--like-within",
-        type=float,
+        type=values.number,
         default=LIKE_WITHIN * 100,
         metavar="PERCENT",
         help="how far the scores of one tier may differ, beyond their spreads (default: %(default)g)",
@@ -61,8 +61,7 @@ def main(argv: list[str]) -> int:
             stream.write(text)
     else:
         _write(args, reference.name, list(map(node_row, shown)), tasks)
-    for sentence in (*factors.notes, *_doubts(shown, history, {node.name for node in nodes}, tasks)):
-        note(sentence)
+    note_all((*factors.notes, *_doubts(shown, history, {node.name for node in nodes}, tasks)))
     return 0
 
 

@@ -1,6 +1,7 @@
 """--format and -o, for every command."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TextIO
@@ -13,17 +14,27 @@ FORMATS = ("table", "json", "csv")
 
 def add_arguments(parser: argparse.ArgumentParser, formats: Sequence[str] = FORMATS) -> None:
     parser.add_argument("--format", choices=formats, default=formats[0], help=f"the output (default: {formats[0]})")
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the report to FILE, whole or not at all")
+    parser.add_argument("-o", "--output", metavar="FILE", help="write the result to FILE, whole or not at all")
 
 
-def check(args: argparse.Namespace, keep: Iterable[str | None] = ()) -> None:
+def check(args: argparse.Namespace, keep: Iterable[str | None] = (), uses_stdout: bool = True) -> None:
     """Before the work: refuse an -o that cannot be written, or that would replace one of the files to `keep`."""
-    if args.output in (None, "-"):
+    if args.output not in (None, "-"):
+        check_file("-o", args.output, keep)
+    elif uses_stdout and sys.stdout is None:
+        raise UsageError("standard output is closed: use -o FILE")
+
+
+def check_file(flag: str, name: str | None, keep: Iterable[str | None]) -> None:
+    """The same for any flag that names a file to write."""
+    if name is None:
         return
+    if name in ("", "-"):
+        raise UsageError(f"{flag} takes the name of a file: give one, or leave it out")
     for path in keep:
-        if path and path != "-" and same_file(args.output, path):
-            raise UsageError(f"-o would replace {path}, which this command reads or saves: choose another name")
-    check_writable(args.output)
+        if path and path != "-" and same_file(name, path):
+            raise UsageError(f"{flag} would replace {path}, which this command reads or saves: choose another name")
+    check_writable(name)
 
 
 @contextmanager
@@ -47,9 +58,9 @@ def write(
     write_table: Callable[[TextIO], None],
     beside: Mapping[str, object] | None = None,
 ) -> None:
-    """Write a result as --format asks: `rows` and `beside` for JSON, `columns` of `rows` for CSV, or the table."""
+    """As --format asks: `rows` and `beside` for JSON, `columns` of `rows` for CSV, or `write_table`."""
     with destination(args, default_stream) as stream:
-        if args.format == "table":
+        if args.format in ("table", "html"):
             write_table(stream)
             return
         from ioprofile.report.records import write_csv, write_json

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from ioprofile.cli import planning
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.plan.demands import with_requests
 from ioprofile.plan.pack import pack
 from ioprofile.plan.saved import placement_of
@@ -21,7 +21,7 @@ def build_parser() -> Parser:
         description="Place waiting jobs on the fewest or the cheapest nodes, and list those that can be shut down. "
         "It counts cores, memory, disk, host ports, named resources, IOPS and bandwidth.",
     )
-    planning.add_arguments(parser)
+    planning.add_arguments(parser, "a table of jobs, ECS task definitions, Kubernetes manifests or a Compose file")
     return parser
 
 
@@ -53,8 +53,7 @@ def main(argv: list[str]) -> int:
             "units": [unit._asdict() for unit in packed.units],
         },
     )
-    for sentence in (*notes, *packed.notes):
-        note(sentence)
+    note_all((*notes, *packed.notes))
     if any(job.after for job in placed):
         note("room is kept for all the jobs at once: `ioprofile schedule` reuses it as jobs with `after` end")
     if packed.unplaced:

@@ -1,7 +1,6 @@
 """The flags, inputs and outputs that `pack` and `schedule` share."""
 
 import argparse
-import math
 import os
 import stat
 import sys
@@ -10,10 +9,10 @@ from datetime import datetime, timezone
 from importlib import import_module
 from typing import TextIO
 
-from ioprofile.cli import inputs, output
-from ioprofile.cli.console import note
-from ioprofile.errors import InputError, UsageError
-from ioprofile.files import atomic_write, check_writable, same_file
+from ioprofile.cli import inputs, output, values
+from ioprofile.cli.console import note_all
+from ioprofile.errors import InputError
+from ioprofile.files import atomic_write
 from ioprofile.history.record import History
 from ioprofile.node.profile import Node, read_nodes, reference_among
 from ioprofile.plan.jobs import Job
@@ -24,17 +23,17 @@ from ioprofile.schedulers.job_sources import read_any_jobs
 _LIVE = ("slurm:", "kubernetes:", "ecs:")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, jobs: str, formats: Sequence[str] = output.FORMATS) -> None:
     add = parser.add_argument
-    add("jobs", metavar="JOBS", help="a table of jobs, ECS task definitions, Kubernetes manifests or a Compose file")
+    add("jobs", metavar="JOBS", help=jobs)
     inputs.add_nodes(parser)
     (nodes,) = (action for action in parser._actions if action.dest == "nodes")
     nodes.help = f"{nodes.help}; or a live cluster, with what runs on it: slurm:, kubernetes: or ecs:CLUSTER"
     inputs.add_history(parser)
-    add("--time-limit", type=float, default=3, metavar="SECONDS", help="when to stop searching (default: %(default)s)")
-    add("--seed", type=int, default=0, help="the same seed takes the same steps (default: %(default)s)")
+    add("--time-limit", type=values.duration, default=3, metavar="SECONDS", help="when to stop searching (default: 3)")
+    add("--seed", type=values.whole, default=0, metavar="N", help="the same seed takes the same steps (default: 0)")
     add("--plan", metavar="FILE", help="also save the plan for `ioprofile submit`, readable by you alone")
-    output.add_arguments(parser)
+    output.add_arguments(parser, formats)
 
 
 def load(
@@ -55,8 +54,7 @@ def load(
         jobs, nodes = _with_running(jobs, live.running, notes), live.nodes
     else:
         nodes = read_nodes(args.nodes, notes)
-    for sentence in notes:
-        note(sentence)
+    note_all(notes)
     names = {None, *(node.name for node in nodes)}
     if lost := next((job for job in jobs if job.node not in names), None):
         raise InputError(
@@ -91,20 +89,9 @@ def _cell(value: object) -> object:
 
 
 def _check(args: argparse.Namespace) -> None:
-    if not 0 <= args.time_limit < math.inf:
-        raise UsageError("--time-limit must be a number of seconds, 0 or more")
-    if args.seed < 0:
-        raise UsageError("--seed must be 0 or more")
-    read = [*inputs.files(args), args.jobs]
-    if read.count("-") > 1:
-        raise UsageError("standard input can be only one of the inputs: save the others to files")
+    read = inputs.files(args)
     output.check(args, keep=[*read, args.plan])
-    if args.plan in ("-", ""):
-        raise UsageError("--plan takes the name of a file: use --format json to print the plan")
-    if args.plan:
-        if any(same_file(args.plan, path) for path in read):
-            raise UsageError(f"--plan would replace {args.plan}, which this command reads: choose another name")
-        check_writable(args.plan)
+    output.check_file("--plan", args.plan, read)
 
 
 def _with_running(jobs: list[Job], running: list[Job], notes: list[str]) -> list[Job]:

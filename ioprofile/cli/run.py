@@ -1,4 +1,4 @@
-"""ioprofile run: launch a command and profile it."""
+"""`ioprofile run`: launch a command and profile it."""
 
 import argparse
 import contextlib
@@ -6,20 +6,15 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 
-from ioprofile.cli import live, table_options
+from ioprofile.cli import live, source, table_options, task_options, values
 from ioprofile.cli.console import Parser, note
 from ioprofile.collectors.choose import choose
 from ioprofile.collectors.launch import Launch
 from ioprofile.errors import IoprofileError, UsageError
 from ioprofile.files import same_file
-from ioprofile.units import parse_amount
 
 
-def size(text: str) -> float:
-    return parse_amount(text)  # argparse names this function in its message
-
-
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile run",
         usage="%(prog)s [OPTIONS] -- CMD...",
@@ -27,27 +22,26 @@ def build_parser() -> argparse.ArgumentParser:
         "The report goes to standard error or -o, and the exit status is the command's.",
     )
     table_options.add_arguments(parser)
-    live.add_arguments(parser, attach=False)
-    add = parser.add_argument_group("recording a task").add_argument
-    add("--history", action="append", metavar="FILE", help="append a record of this run, and print a summary line")
-    add("--task", metavar="NAME", help="the kind of work that the command does; needed with --history")
+    source.add_arguments(parser, attach=False)
+    recording = parser.add_argument_group("recording a task")
+    task_options.add_arguments(recording, required=False)
+    add = recording.add_argument
     add("--input", action="append", metavar="PATH", help="a file or folder whose size is the input size; may repeat")
-    add("--input-bytes", type=size, metavar="SIZE", help="the input size, where it is known; in place of --input")
-    add("--node", metavar="NAME", help="this machine (default: $IOPROFILE_NODE, $SLURMD_NODENAME, the host name)")
+    add("--input-bytes", type=values.size, metavar="SIZE", help="the input size, if known; in place of --input")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command and its arguments")
     return parser
 
 
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    command = task_options.command_from(args)
     if not command:
         raise UsageError("no command to run: use `ioprofile run [OPTIONS] -- CMD...`")
     if args.history:
         return _record_task(args, command, _asks_for_table(argv[: len(argv) - len(args.command)]))
     if (args.task, args.input, args.input_bytes, args.node) != (None, None, None, None):
         raise UsageError("--task, --input, --input-bytes and --node describe a record: add --history FILE")
-    report = table_options.Report(args)
+    report = table_options.Report(args, uses_stdout=False)
     collector = choose(args.collector)
     launch = Launch(command)
 
@@ -82,7 +76,7 @@ def _record_task(args: argparse.Namespace, command: list[str], wants_table: bool
 
     history = _checked_history(args)
     check_appendable(history)
-    report = table_options.Report(args)
+    report = table_options.Report(args, uses_stdout=False)
     reader, is_captured = StreamReader(report.query), False
 
     def feed(piece: bytes) -> None:
@@ -97,7 +91,7 @@ def _record_task(args: argparse.Namespace, command: list[str], wants_table: bool
     tap = Tap(live.options_for(args, report.query), feed, keep)
     record = run_task(command, args.task, node=args.node, inputs=args.input or (), collector=args.collector, tap=tap)
     if args.input_bytes is not None:
-        record = record._replace(input_bytes=round(args.input_bytes))
+        record = record._replace(input_bytes=args.input_bytes)
     cpu = None if record.runtime_s is None else round(record.runtime_s * (record.cpu_percent or 0) / 100, 6)
     try:
         append_record(history, record, cpu_s=cpu)
@@ -114,15 +108,9 @@ def _record_task(args: argparse.Namespace, command: list[str], wants_table: bool
 
 
 def _checked_history(args: argparse.Namespace) -> str:
-    history: str = args.history[0]
-    if len(args.history) > 1:
-        raise UsageError("a run is appended to one history: give --history once")
-    if not (args.task or "").strip():
-        raise UsageError("--history needs the name of the task: add --task NAME")
+    history = task_options.history_from(args)
     if args.input and args.input_bytes is not None:
         raise UsageError("--input and --input-bytes both give the input size: keep one")
-    if args.node is not None and not args.node.strip():
-        raise UsageError("--node is empty: give a name, or leave it out")
     for flag, path in (("-o", args.output), ("-k", args.save_samples)):
         if path and same_file(path, history):
             raise UsageError(f"{flag} would replace the history {history}: choose another name")

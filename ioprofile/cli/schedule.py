@@ -1,12 +1,11 @@
 """`ioprofile schedule JOBS`: on which node and when each job runs."""
 
-import argparse
 import math
 import os
 from typing import TextIO
 
-from ioprofile.cli import planning
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import output, planning
+from ioprofile.cli.console import Parser, note_all
 from ioprofile.errors import IoprofileError
 from ioprofile.history.wfformat import is_wfformat, parse_workflow
 from ioprofile.plan.demands import with_requests
@@ -32,10 +31,8 @@ def build_parser() -> Parser:
         description="Choose a node and a start for each job, so that the last one ends early. "
         "It starts from HEFT and improves on it, and gives the makespan with a 90 percent interval and a Gantt chart.",
     )
-    planning.add_arguments(parser)
-    actions = {action.dest: action for action in parser._actions}
-    actions["format"].choices = [*(actions["format"].choices or ()), "html"]
-    actions["jobs"].help = "a table of id, after, and runtime_s or task; or a WfFormat workflow"
+    jobs = "a table of id, after, and runtime_s or task; or a WfFormat workflow"
+    planning.add_arguments(parser, jobs, (*output.FORMATS, "html"))
     return parser
 
 
@@ -83,11 +80,8 @@ def main(argv: list[str]) -> int:
             {"id": bar.id, "node": bar.node, "end": bar.end if bar.end < math.inf else None} for bar in running
         ],
     }
-    # To the shared writer, a page is a table: one that this command writes itself.
-    shown = argparse.Namespace(**vars(args) | ({"format": "table"} if args.format == "html" else {}))
-    planning.write(shown, kind="schedule", columns=_COLUMNS, rows=rows, write_table=write_table, beside=beside)
-    for sentence in notes:
-        note(sentence)
+    planning.write(args, kind="schedule", columns=_COLUMNS, rows=rows, write_table=write_table, beside=beside)
+    note_all(notes)
     return 0
 
 

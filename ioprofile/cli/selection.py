@@ -5,22 +5,20 @@ from __future__ import annotations
 import argparse
 import math
 import os
-import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ioprofile.aggregate.reader import read_captures
 from ioprofile.aggregate.table import CallsTable, Detail, Event, Query
+from ioprofile.cli import values
 from ioprofile.cli.console import progress
 from ioprofile.errors import UsageError
 from ioprofile.syscalls import CALLS, FAMILIES
-from ioprofile.units import parse_duration
 
 if TYPE_CHECKING:
     from ioprofile.aggregate.roles import Roles
 
-_LONGEST_SECONDS = 1e9 * 86400
+CAPTURE_HELP = "a capture or strace log, plain or compressed; - is standard input"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,22 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--all-fds", action="store_true", help="also count sockets, pipes, terminals and unknown descriptors")
     add("--path", action="append", metavar="GLOB", help="only files that match, such as '*.ibd'; may repeat")
     add("--call", action="extend", type=_calls, metavar="NAMES", help="only these calls or families: pread64,sync")
-    add("--since", type=duration, default=0.0, metavar="DURATION", help="only from this far into the capture")
-    add("--until", type=duration, default=math.inf, metavar="DURATION", help="only up to this far into it")
+    add("--since", type=values.duration, default=0.0, metavar="SECONDS", help="only from this far into the capture")
+    add("--until", type=values.duration, default=math.inf, metavar="SECONDS", help="only up to this far into it")
     add("--roles", metavar="FILE", help="rules that name what files are for, before the built-in ones")
-
-
-def duration(text: str) -> float:
-    with suppress(ValueError):
-        if (seconds := parse_duration(text)) < _LONGEST_SECONDS:
-            return seconds
-    raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 500us, 10ms, 1s or 5m")
-
-
-def positive(text: str) -> int:
-    if not re.fullmatch(r"\s*0*[1-9][0-9]{0,9}\s*", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
 
 
 def _calls(text: str) -> list[str]:

@@ -7,20 +7,19 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import TextIO
 
-from ioprofile.cli import inputs, output
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import inputs, output, values
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.errors import InputError, UsageError
-from ioprofile.files import atomic_write, check_writable, same_file
+from ioprofile.files import atomic_write
 from ioprofile.history.record import History
 from ioprofile.plan.jobs import Job, read_jobs
 from ioprofile.plan.size import FAR_INPUT, METHODS, NO_HISTORY, RETRY_COST, Sizer
 from ioprofile.plan.size_replay import Replay, as_requested, hold_out, replay
 from ioprofile.plan.size_result import Size
 from ioprofile.report.sizes import saving_sentence, write_replays, write_sizes
-from ioprofile.text import counted
+from ioprofile.text import counted, some
 
 _WRITERS = {"nextflow": "nextflow", "makeflow": "makeflow", "slurm": "sbatch_flags", "snakemake": "snakemake"}
-_LISTED = 5
 
 
 def build_parser() -> Parser:
@@ -34,11 +33,16 @@ def build_parser() -> Parser:
     add("--method", choices=METHODS, default=METHODS[0], help="how to size (default: %(default)s)")
     add(
         "--retry-cost",
-        type=float,
-        metavar="JOBS",
+        type=values.number,
+        metavar="N",
         help=f"for balanced: how many average jobs' memory one retry is worth (default: {RETRY_COST:g})",
     )
-    add("--eps", type=float, help="the distance within which runs share a cluster (default: chosen from the runs)")
+    add(
+        "--eps",
+        type=values.number,
+        metavar="DISTANCE",
+        help="how near the runs of one cluster are (default: from the runs)",
+    )
     add("--plot", metavar="FILE", help="draw the clusters of the history in FILE, as HTML")
     add("--backtest", action="store_true", help="print no sizes: replay every method on held-out runs of the history")
     output.add_arguments(parser, (*output.FORMATS, *_WRITERS))
@@ -50,8 +54,7 @@ def main(argv: list[str]) -> int:
     _check(args)
     notes: list[str] = []
     jobs = read_jobs(args.jobs, notes, need=("task",)) if args.jobs else []
-    for sentence in notes:
-        note(sentence)
+    note_all(notes)
     history = inputs.load_history(args)
     sizer = _sizer(args, history, args.method)
     if args.plot:
@@ -66,11 +69,9 @@ def main(argv: list[str]) -> int:
     learnt, held = hold_out(history, jobs)
     replayed = replay(args.method, _sizer(args, learnt, args.method).size, held)
     _write(args, sizer, sizes, replayed)
-    for sentence in _doubts(sizes):
-        note(sentence)
+    note_all(_doubts(sizes))
     if args.method == "cluster" or args.plot:
-        for sentence in sizer.clustering.mixed_tasks:
-            note(sentence)
+        note_all(sizer.clustering.mixed_tasks)
     note(saving_sentence(replayed) if replayed else "no saving is shown: too few finished runs have a peak memory")
     return 0
 
@@ -86,14 +87,9 @@ def _check(args: argparse.Namespace) -> None:
         raise UsageError(f"--method {args.method} puts no cost on a retry: drop --retry-cost")
     if args.backtest and args.format in _WRITERS:
         raise UsageError(f"--backtest gives no sizes for {args.format}: use --format table, json or csv")
-    read = [*inputs.files(args), args.jobs]
-    if read.count("-") > 1:
-        raise UsageError("standard input can be only one of the inputs: save the others to files")
+    read = inputs.files(args)
     output.check(args, keep=[*read, args.plot])
-    if args.plot:
-        if any(path and same_file(args.plot, path) for path in read):
-            raise UsageError(f"--plot would replace {args.plot}, which this command reads: choose another name")
-        check_writable(args.plot)
+    output.check_file("--plot", args.plot, read)
 
 
 def _sizer(args: argparse.Namespace, history: History, method: str) -> Sizer:
@@ -143,11 +139,8 @@ def _flat(size: Size) -> dict[str, object]:
 
 def _doubts(sizes: Sequence[Size]) -> Iterator[str]:
     if unknown := [size for size in sizes if size.basis.startswith(NO_HISTORY)]:
-        yield f"no history of {_tasks(unknown)}: {counted(len(unknown), 'job')} left as requested"
+        tasks = some({size.task for size in unknown})
+        yield f"no history of {tasks}: {counted(len(unknown), 'job')} left as requested"
     if far := [size for size in sizes if FAR_INPUT in size.basis]:
-        yield f"inputs of {_tasks(far)} are {FAR_INPUT}, so their sizes are a guess: record a run on a larger input"
-
-
-def _tasks(sizes: Sequence[Size]) -> str:
-    names = sorted({size.task for size in sizes})
-    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+        tasks = some({size.task for size in far})
+        yield f"inputs of {tasks} are {FAR_INPUT}, so their sizes are a guess: record a run on a larger input"

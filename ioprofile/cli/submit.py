@@ -6,14 +6,13 @@ import sys
 from importlib import import_module
 from typing import Any, TextIO
 
-from ioprofile.cli import output
-from ioprofile.cli.console import Parser, note, progress
-from ioprofile.errors import UsageError
+from ioprofile.cli import output, values
+from ioprofile.cli.console import Parser, note, note_all, progress
+from ioprofile.errors import InputError, UsageError
 from ioprofile.plan.saved import Plan, read_plan
 from ioprofile.schedulers.base import Request, Scheduler
 from ioprofile.schedulers.journal import Journal, deliver
-from ioprofile.text import visible
-from ioprofile.units import parse_amount
+from ioprofile.text import some, visible
 
 _FLAGS = {
     "slurm": ("partition", "history", "default_memory"),
@@ -22,10 +21,6 @@ _FLAGS = {
 }
 _COLUMNS = ("key", "jobs", "status", "name", "request")
 Row = dict[str, Any]
-
-
-def size(text: str) -> float:
-    return parse_amount(text)  # argparse names this function in its message
 
 
 def build_parser() -> Parser:
@@ -41,8 +36,8 @@ def build_parser() -> Parser:
     output.add_arguments(parser)
     add = parser.add_argument_group("Slurm").add_argument
     add("--partition", metavar="NAME", help="the partition of the plan's nodes (default: the cluster's)")
-    add("--history", metavar="FILE", help="have each job append its profile to FILE, which the nodes must share")
-    add("--default-memory", type=size, metavar="SIZE", help="the memory of a job that has no request in the plan")
+    add("--history", metavar="HISTORY", help="have each job append its record to this file, which the nodes share")
+    add("--default-memory", type=values.positive_size, metavar="SIZE", help="the memory of a job that requests none")
     add = parser.add_argument_group("Kubernetes").add_argument
     add("--namespace", metavar="NAME", help="where the jobs are made (default: the context's)")
     add("--context", metavar="NAME", help="a context of the kubeconfig (default: the current one)")
@@ -54,8 +49,10 @@ def build_parser() -> Parser:
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
     _check_flags(args)
+    if os.path.isdir(args.plan):
+        raise InputError(f"{args.plan} is a folder: give the file that `pack` or `schedule` saved with --plan")
     if args.plan == "-" or (os.path.exists(args.plan) and not os.path.isfile(args.plan)):
-        raise UsageError("the plan must be a file, since its journal is kept beside it: save it with -o FILE")
+        raise UsageError("the plan must be a file, since its journal is kept beside it: save it with --plan FILE")
     stem = os.path.realpath(args.plan)
     output.check(args, keep=[args.plan, f"{stem}.journal", args.history])
     plan = read_plan(args.plan)
@@ -63,8 +60,7 @@ def main(argv: list[str]) -> int:
     requests = scheduler.requests(plan)
     if args.drain_idle:
         requests = [*requests, *scheduler.drain_requests(plan.idle_nodes)]
-    for sentence in (*_left_out(plan, args.drain_idle), *scheduler.notes):
-        note(sentence)
+    note_all((*_left_out(plan, args.drain_idle), *scheduler.notes))
     journal = Journal(f"{stem}.journal", plan.identity, args.to, _destination(args))
     rows: list[Row] = []
     try:
@@ -103,8 +99,8 @@ def _destination(args: argparse.Namespace) -> str:
 def _left_out(plan: Plan, drains: bool) -> list[str]:
     sentences = []
     if plan.unplaced:
-        some = ", ".join(plan.unplaced[:5]) + (", ..." if len(plan.unplaced) > 5 else "")
-        sentences.append(f"the plan left {len(plan.unplaced)} of its jobs unplaced, and they are not sent: {some}")
+        names = some(plan.unplaced)
+        sentences.append(f"the plan left {len(plan.unplaced)} of its jobs unplaced, and they are not sent: {names}")
     if plan.idle_nodes and not drains:
         sentences.append(f"the plan leaves {len(plan.idle_nodes)} of its nodes idle: --drain-idle drains them")
     return sentences

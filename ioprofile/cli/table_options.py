@@ -1,20 +1,31 @@
 """The flags that shape the profile table, and the report that they ask for."""
 
+from __future__ import annotations
+
 import argparse
 from dataclasses import asdict, replace
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from ioprofile.aggregate.pivot import AGGREGATES, CELLS, GROUPS, QUANTILES, View, pivot, require_answer, require_detail
-from ioprofile.aggregate.slowest import SlowestCalls
+from ioprofile.aggregate.pivot import (
+    AGGREGATES,
+    CELLS,
+    GROUPS,
+    QUANTILES,
+    Pivot,
+    View,
+    pivot,
+    require_answer,
+    require_detail,
+)
 from ioprofile.aggregate.table import CallsTable
-from ioprofile.cli import output, selection
-from ioprofile.cli.console import note
+from ioprofile.cli import output, selection, values
+from ioprofile.cli.console import note_all
 from ioprofile.errors import UsageError
 from ioprofile.report.classic import write_classic
 from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
-from ioprofile.report.events import event_records, write_events
-from ioprofile.report.histograms import write_histograms
-from ioprofile.report.profile import record_columns, records, write_terminal
+
+if TYPE_CHECKING:
+    from ioprofile.aggregate.slowest import SlowestCalls
 
 _MOST_EVENTS = {"table": 20, "json": 50_000}
 
@@ -38,14 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=View.group_by,
         help="what a line stands for; pid is the thread (default: filename)",
     )
-    parser.add_argument("--top", type=selection.positive, metavar="N", help="only the N largest groups")
+    parser.add_argument("--top", type=values.positive, metavar="N", help="only the N largest groups")
     selection.add_arguments(parser)
     parser.add_argument("--histograms", action="store_true", help="also show how latencies and sizes are spread")
     parser.add_argument("--events", action="store_true", help="also keep single calls, and list the slowest")
     parser.add_argument(
         "--slower-than",
-        type=selection.duration,
-        metavar="DURATION",
+        type=values.duration,
+        metavar="SECONDS",
         help="like --events, for calls that take at least this long: 500us, 10ms, 1s",
     )
     output.add_arguments(parser)
@@ -57,20 +68,32 @@ def events_from(args: argparse.Namespace) -> float | None:
     return 0.0 if least is None and args.events else least
 
 
+def _write_table(stream: TextIO, result: Pivot) -> None:
+    if stream.isatty():
+        from ioprofile.report.profile import write_terminal
+
+        write_terminal(stream, result)
+    else:
+        write_classic(stream, result)
+
+
 class Report:
     """Made before the capture, so that flags which would lose its result are refused in time."""
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, uses_stdout: bool = True) -> None:
         kept = getattr(args, "save_samples", None)
-        output.check(args, keep=[*getattr(args, "files", ()), kept])
+        read = [*getattr(args, "files", ()), *(getattr(args, "input", None) or ()), args.roles]
+        output.check(args, keep=[*read, kept], uses_stdout=uses_stdout)
         least = events_from(args)
         if args.format == "csv" and (args.histograms or (least is not None and kept is None)):
             raise UsageError("CSV has no place for histograms or single calls: use --format json")
         self._args = args
         roles = selection.roles_from(args) if args.group_by == "role" else None
         self._view = View(args.group_by, args.cell or View.cell, args.aggregate, args.histograms, args.top, roles)
-        self._slowest = None
+        self._slowest: SlowestCalls | None = None
         if least is not None and args.format in _MOST_EVENTS:
+            from ioprofile.aggregate.slowest import SlowestCalls
+
             self._slowest = SlowestCalls(least, _MOST_EVENTS[args.format])
         self.query = selection.query_from(
             args, self._view.detail, on_events=self._slowest.add if self._slowest else None
@@ -92,21 +115,35 @@ class Report:
         result = pivot(table, view)
         if result.omitted:
             notes.append(f"--top left out {result.omitted:,} of {result.omitted + len(result.groups):,} groups")
-        beside: dict[str, object] = {"coverage": asdict(table.coverage)}
         if slowest:
             slowest.require_answer(table.coverage)
-            beside |= {"events": event_records(slowest.calls()), "events_omitted": slowest.omitted}
             notes += self._events_notes(slowest)
+        if args.format == "table" and not (view.histograms or slowest):
+            with output.destination(args, default_stream) as stream:
+                _write_table(stream, result)
+        else:
+            self._write_more(result, view, asdict(table.coverage), default_stream)
+        note_all(notes)
+
+    def _write_more(self, result: Pivot, view: View, coverage: object, default_stream: TextIO) -> None:
+        """Apart, so that the plain table starts without these imports."""
+        from ioprofile.report.events import event_records, write_events
+        from ioprofile.report.histograms import write_histograms
+        from ioprofile.report.profile import record_columns, records
+
+        slowest, beside = self._slowest, {"coverage": coverage}
+        if slowest:
+            beside |= {"events": event_records(slowest.calls()), "events_omitted": slowest.omitted}
 
         def write_table(stream: TextIO) -> None:
-            (write_terminal if stream.isatty() else write_classic)(stream, result)
+            _write_table(stream, result)
             if view.histograms:
                 write_histograms(stream, result)
             if slowest:
                 write_events(stream, slowest.calls())
 
         output.write(
-            args,
+            self._args,
             default_stream,
             kind="profile",
             columns=record_columns(view),
@@ -114,8 +151,6 @@ class Report:
             write_table=write_table,
             beside=beside,
         )
-        for sentence in notes:
-            note(sentence)
 
     def _events_notes(self, slowest: SlowestCalls) -> list[str]:
         if not slowest.count:

@@ -15,8 +15,8 @@ from ioprofile.aggregate.pivot import GROUPS, View
 from ioprofile.aggregate.reader import StreamReader
 from ioprofile.aggregate.table import CallsTable, Detail
 from ioprofile.aggregate.windows import Window, Windows
-from ioprofile.cli import live, output, screen, selection
-from ioprofile.cli.console import Parser, note
+from ioprofile.cli import live, output, screen, selection, source, values
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.collectors.choose import choose
 from ioprofile.collectors.kept import KeptFile
 from ioprofile.errors import UsageError
@@ -41,14 +41,13 @@ def build_parser() -> Parser:
     add = parser.add_argument
     add("-g", "--group-by", choices=_GROUPS, default=View.group_by, help="what a line stands for (default: filename)")
     add("--sort", choices=tuple(FIGURES), default="time", help="the column to sort by (default: time)")
-    add("-d", "--delay", type=selection.positive, default=1, metavar="SECONDS", help="between updates (default: 1)")
-    add("-n", "--iterations", type=selection.positive, metavar="N", help="end after N updates")
-    add("--top", type=selection.positive, metavar="N", help="only the first N lines of each update")
+    add("-d", "--delay", type=values.whole_seconds, default=1, metavar="SECONDS", help="between updates (default: 1)")
+    add("-n", "--iterations", type=values.positive, metavar="N", help="end after N updates")
+    add("--top", type=values.positive, metavar="N", help="only the first N lines of each update")
     selection.add_arguments(parser)
     output.add_arguments(parser)
-    live.add_arguments(parser, attach=True)
-    parser.set_defaults(run_time=math.inf, events=False, slower_than=None)
-    next(each for each in parser._actions if each.dest == "run_time").help = "how long (default: until you quit)"
+    source.add_arguments(parser, attach=True, seconds=math.inf)
+    parser.set_defaults(events=False, slower_than=None)
     return parser
 
 
@@ -65,8 +64,7 @@ def main(argv: list[str]) -> int:
         is_screen = args.format == "table" and args.output is None and screen.is_interactive()
         display = _Screen(args, view, terminal) if is_screen else _Tables(args, view, printing)
         last = _watch(args, display, caught, Detail.THREADS if is_screen else view.detail)
-    for sentence in coverage_notes(last.coverage):
-        note(sentence)
+    note_all(coverage_notes(last.coverage))
     return 0
 
 

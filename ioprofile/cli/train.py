@@ -1,4 +1,4 @@
-"""ioprofile train: run a command on small samples of one input, and record each run."""
+"""`ioprofile train`: run a command on small samples of one input, and record each run."""
 
 import argparse
 import contextlib
@@ -8,34 +8,32 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 
-from ioprofile.cli import live
+from ioprofile.cli import live, task_options, values
 from ioprofile.cli.console import Parser, note
 from ioprofile.cli.task_run import run_task, summary
 from ioprofile.errors import IoprofileError, UsageError
 from ioprofile.history.samples import KINDS, Sampler
 from ioprofile.history.store import append_record, check_appendable
 from ioprofile.text import counted, human_bytes
-from ioprofile.units import parse_amount
 
 _MOST_SAMPLES = 30
 # Waits for the end of a pipe that only we hold. In the background, so that it is no child of ours to be measured.
 _SWEEPER = 'exec 3<&0; (read -r _ <&3; rm -rf -- "$1") &'
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile train",
-        usage="%(prog)s --history FILE --task NAME --input FILE [OPTIONS] -- CMD {}",
+        usage="%(prog)s --history HISTORY --task NAME --input FILE [OPTIONS] -- CMD {}",
         description="Run a command on small samples of one input, and record each run. "
         "The records let `ioprofile estimate` and `ioprofile size` answer for larger inputs.",
     )
     add = parser.add_argument
-    add("--history", action="append", required=True, metavar="FILE", help="append a record of each run")
-    add("--task", required=True, metavar="NAME", help="the kind of work that the command does")
+    task_options.add_arguments(parser, required=True)
     add("--input", action="append", required=True, metavar="FILE", help="the text file to cut; may be compressed")
-    add("--node", metavar="NAME", help="this machine (default: $IOPROFILE_NODE, $SLURMD_NODENAME, the host name)")
-    add("--samples", type=int, default=5, metavar="N", help="how many sizes, each twice the last (default: 5)")
-    add("--largest", default="128MiB", metavar="SIZE", help="limit a sample's uncompressed size (default: 128MiB)")
+    add("--samples", type=values.whole, default=5, metavar="N", help="how many sizes, each twice the last (default: 5)")
+    limit = "limit a sample's uncompressed size (default: 128MiB)"
+    add("--largest", type=values.positive_size, default="128MiB", metavar="SIZE", help=limit)
     add("--records", choices=KINDS, help="what must not be cut in two (default: by the name and the first lines)")
     add("--scratch", metavar="DIR", help="where to make the samples' private folder (default: $TMPDIR, /tmp)")
     add("command", nargs=argparse.REMAINDER, metavar="CMD", help="the command, with {} wherever the sample goes")
@@ -44,9 +42,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    command = task_options.command_from(args)
     _check_usage(args, command)
-    largest, history = _largest(args.largest), args.history[0]
+    history = task_options.history_from(args)
     check_appendable(history)
     with live.catching(live.ENDING_SIGNALS) as caught:
 
@@ -55,7 +53,7 @@ def main(argv: list[str]) -> int:
                 raise IoprofileError(f"stopped by {signal.Signals(caught[0]).name}: finished runs are in {history}")
 
         sampler = Sampler(args.input[0], args.records, stop_if_signalled)
-        sizes = sampler.sizes(args.samples, largest)
+        sizes = sampler.sizes(args.samples, args.largest)
         note(f"{counted(len(sizes), 'sample')} ({sampler.kind}), {human_bytes(sizes[0])} to {human_bytes(sizes[-1])}")
         said: set[str] = set()
 
@@ -85,21 +83,10 @@ def main(argv: list[str]) -> int:
 def _check_usage(args: argparse.Namespace, command: list[str]) -> None:
     if not any("{}" in word for word in command):
         raise UsageError("the command must name the sample as {}: end with `-- CMD {}`")
-    for flag, values in (("--history", args.history), ("--input", args.input)):
-        if len(values) > 1:
-            raise UsageError(f"train takes one file here: give {flag} once")
-    for flag, name in (("--task", args.task), ("--node", args.node)):
-        if name is not None and not name.strip():
-            raise UsageError(f"{flag} is empty: give a name")
+    if len(args.input) > 1:
+        raise UsageError("train cuts one file: give --input once")
     if not 2 <= args.samples <= _MOST_SAMPLES:
         raise UsageError(f"--samples must be from 2 to {_MOST_SAMPLES}")
-
-
-def _largest(text: str) -> int:
-    with contextlib.suppress(ValueError, OverflowError, IoprofileError):
-        if (size := int(parse_amount(text))) > 0:
-            return size
-    raise UsageError(f"--largest {text} is no size: give one such as 64MiB")
 
 
 @contextlib.contextmanager

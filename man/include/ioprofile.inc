@@ -19,6 +19,15 @@ Time from entry to return, summed over all threads; null where the log has no ti
 Calls that failed.
 .PP
 What the capture could not see is said on standard error, and stands as \fBcoverage\fR in JSON.
+[units]
+Every command reads values the same way.
+.TP
+.B SECONDS
+A number of seconds, or a duration with its unit: 500us, 10ms, 5m, 1h30m, 01:30:00.
+.TP
+.B SIZE
+A number of bytes, or an amount with its unit. kB, MB and GB are powers of 1000; KiB, MiB, GiB and a bare K, M or G
+are powers of 1024.
 [overhead]
 The ebpf and bcc collectors never stop the target. They add a roughly fixed time to each of its calls, which matters
 to a loop of cached reads and little to a process that waits for a device. \fB\-\-events\fR and \fB\-g stack\fR
@@ -48,7 +57,7 @@ ioprofile \-g pid \-a avg db.trace
 .RE
 [exit status]
 0 on success, 2 for wrong usage, 1 for any other failure. Ctrl\-C ends a capture early and still reports; at any other
-time it exits with 130.
+time it exits with 1.
 [environment]
 .TP
 .B IOPROFILE_DEBUG
