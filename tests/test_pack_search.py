@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ioprofile.plan.greedy import UNPLACED, greedy_packings, loads_of, random_fit
-from ioprofile.plan.search import search
+from ioprofile.plan.search import _Search, search
 
 
 def holds(demand, capacity, places):
@@ -63,12 +63,13 @@ def test_random_placement_is_valid_and_spreads():
     assert len(set(places)) > 5
 
 
-@pytest.mark.parametrize("seconds", [0, 0.05])
-@pytest.mark.parametrize("seed", range(12))
-def test_no_item_is_left_out_that_fits_beside_the_others(seed, seconds):
+@pytest.mark.parametrize("seed", range(3))
+def test_no_item_is_left_out_that_fits_beside_the_others(seed, monkeypatch):
+    monkeypatch.setattr(_Search, "place_more", lambda self, until: None)  # as when its share of the time runs out
     rng = np.random.default_rng(seed)
-    demand, capacity = rng.integers(1, 30, (150, 2)), rng.integers(20, 120, (25, 2))
-    found = search(demand, capacity, rng.integers(1, 9, 25) / 4, seconds)
+    demand = np.column_stack([rng.integers(1, 9, 1000), rng.integers(1, 31, 1000)])
+    capacity = np.tile([32, 128], (100, 1))
+    found = search(demand, capacity, np.ones(100), 0.3)
     left = capacity - loads_of(demand, found.places, len(capacity))
     waiting = demand[found.places == UNPLACED]
     assert holds(demand, capacity, found.places) and len(waiting)
