@@ -30,7 +30,8 @@ def render(page: str) -> str:
     )
     manpage.prog = page
     manpage.add_section("see also", ">", ",\n".join(rf"\fB{other}\fR(1)" for other in MODULES if other != page))
-    return str(manpage)
+    # A flag or a page's name must not be hyphenated.
+    return str(manpage).replace("\n.SH NAME\n", "\n.nr HY 0\n.nh\n.ds AD l\n.ad l\n.SH NAME\n", 1)
 
 
 def main() -> int:

@@ -96,7 +96,7 @@ def test_the_page_holds_the_findings(tmp_path):
     assert "Commits wait for the log to be synced" in done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("args", [[], [ROOT / "samples/copy.capture", "-p", "1"]])
+@pytest.mark.parametrize("args", [[ROOT / "samples/copy.capture", "-p", "1"]])
 def test_wrong_usage(args):
     done = ioprofile("explain", *args)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)

@@ -98,7 +98,7 @@ def test_the_short_help_fits_a_screen_and_is_true(call):
 def test_help_has_every_flag_in_one_style(call, command):
     status, text, errors = call(f"{command} --help" if command else "--help-all")
     assert (status, errors) == (0, "")
-    assert text.startswith(f"usage: ioprofile {command}")
+    assert re.match(rf"usage: ioprofile {command}.*\[OPTIONS\]", text)
     for action in actions(command):
         assert all(flag in text for flag in action.option_strings)
         assert not action.help[0].isupper()

@@ -30,6 +30,7 @@ _LONGEST_SCAN_GAP = 60
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile agent",
+        usage="%(prog)s [OPTIONS]",
         description="Keep the node's profile fresh, and export the I/O of named processes to Prometheus. "
         "Runs in the foreground until SIGTERM or SIGINT.",
     )

@@ -24,6 +24,7 @@ _COLUMNS = ("node", "score", "dir", "value", "unit", "method", "spread")
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile bench",
+        usage="%(prog)s [OPTIONS]",
         description="Measure this node's capacity, CPU, memory and disks. "
         "The profile is what the factors between nodes are made from.",
     )

@@ -35,8 +35,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*args, **options)
 
     def error(self, message: str) -> NoReturn:
-        note(f"{message}; see {self.prog} --help")
-        sys.exit(UsageError.exit_code)
+        raise UsageError(f"{message}; see {self.prog} --help")
 
 
 def note(text: str) -> None:

@@ -17,6 +17,7 @@ from ioprofile.report.diff import diff_columns, diff_records, write_diff
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile diff",
+        usage="%(prog)s [OPTIONS] BEFORE AFTER",
         description="Compare two captures by file and call. "
         "Figures are rates, so that captures of different lengths compare; the biggest change comes first.",
     )

@@ -15,6 +15,7 @@ _COLUMNS = ("collector", "works", "auto", "cause", "remedy", "limits")
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile doctor",
+        usage="%(prog)s [OPTIONS]",
         description="Show which collectors work here, and how to enable the others. Each one is really started.",
     )
     output.add_arguments(parser)

@@ -22,6 +22,7 @@ from ioprofile.text import counted, some
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile estimate",
+        usage="%(prog)s [OPTIONS] [JOBS] --nodes NODES",
         description="Estimate each job's runtime on each node, with a 90 percent interval. "
         "It learns from past runs, and carries them to other nodes by their scores.",
     )

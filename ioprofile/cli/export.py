@@ -57,6 +57,7 @@ _EXPORTS = {"csv": _csv, "parquet": _parquet, "perfetto": _perfetto, "folded": _
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile export",
+        usage="%(prog)s [OPTIONS] FILE --to FORMAT",
         description="Write a capture for other tools. "
         "Gives the long table as CSV or Parquet, a Perfetto timeline, or folded stacks for a flame graph.",
     )

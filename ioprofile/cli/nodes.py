@@ -23,6 +23,7 @@ _IN_OVERALL = {"cpu", "memory", "read_iops", "write_iops"}
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile nodes",
+        usage="%(prog)s [OPTIONS] NODES",
         description="Compare nodes, and sort them into tiers. "
         "A factor is the time that work takes on a node over its time on the reference: above 1 is slower.",
     )

@@ -6,8 +6,10 @@ from functools import partial
 from ioprofile.cli import planning
 from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.plan.demands import with_requests
+from ioprofile.plan.estimate import Estimator
 from ioprofile.plan.pack import pack
 from ioprofile.plan.saved import placement_of
+from ioprofile.plan.time_limits import limit_on_node
 from ioprofile.report.packing import write_packing
 from ioprofile.text import counted
 
@@ -18,6 +20,7 @@ _LONGEST_START = 1.0  # a process that has used more CPU did other work before i
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile pack",
+        usage="%(prog)s [OPTIONS] JOBS --nodes NODES",
         description="Place waiting jobs on the fewest or the cheapest nodes, and list those that can be shut down. "
         "It counts cores, memory, disk, host ports, named resources, IOPS and bandwidth.",
     )
@@ -28,17 +31,19 @@ def build_parser() -> Parser:
 def main(argv: list[str]) -> int:
     started = time.monotonic() - min(time.process_time(), _LONGEST_START)
     args = build_parser().parse_args(argv)
-    jobs, nodes, _, history = planning.load(args)
+    jobs, nodes, reference, history = planning.load(args)
     jobs, limits, notes = with_requests(jobs, history, nodes)
     packed = pack(jobs, nodes, started + args.time_limit, args.seed)
     placed = [job for job in jobs if job.id in packed.places]
+    estimator, named = Estimator(history, nodes, reference, mix_methods=args.mix_methods), {n.name: n for n in nodes}
+    on_node = {
+        job.id: limit_on_node(limits.get(job.id), job, named[packed.places[job.id]], estimator) for job in placed
+    }
     planning.write(
         args,
         kind="pack",
         columns=_COLUMNS,
-        rows=[
-            placement_of(job, packed.places[job.id], time_limit_seconds=limits.get(job.id)).as_row() for job in placed
-        ],
+        rows=[placement_of(job, packed.places[job.id], time_limit_seconds=on_node[job.id]).as_row() for job in placed],
         write_table=partial(write_packing, packed=packed),
         beside={
             "unplaced": [each._asdict() for each in packed.unplaced],

@@ -17,6 +17,7 @@ from ioprofile.plan.schedule_problem import build_problem, jobs_of_workflow
 from ioprofile.plan.schedule_search import Outcome, search
 from ioprofile.plan.schedule_uncertainty import makespan_interval
 from ioprofile.plan.schedule_validate import violations
+from ioprofile.plan.time_limits import limit_on_node
 from ioprofile.report import gantt
 from ioprofile.schedulers.job_sources import read_any_jobs
 from ioprofile.tabular import parse_json, read_text
@@ -28,6 +29,7 @@ _COLUMNS = ("id", "task", "node", "start", "end", "after")
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile schedule",
+        usage="%(prog)s [OPTIONS] JOBS --nodes NODES",
         description="Choose a node and a start for each job, so that the last one ends early. "
         "It starts from HEFT and improves on it, and gives the makespan with a 90 percent interval and a Gantt chart.",
     )
@@ -56,7 +58,7 @@ def main(argv: list[str]) -> int:
     rows, bars = [], []
     for at in sorted(topological(problem.parents), key=schedule.starts.__getitem__):
         job, node, start, end = waiting[at], nodes[schedule.nodes[at]].name, schedule.starts[at], schedule.ends[at]
-        limit = _time_limit(limits.get(job.id), intervals[at][1])
+        limit = limit_on_node(limits.get(job.id), job, nodes[schedule.nodes[at]], estimator)
         rows.append(placement_of(job, node, start=start, end=end, time_limit_seconds=limit).as_row())
         bars.append(gantt.Bar(job.id, job.task, node, start, end))
     running = [gantt.Bar(hold.id, None, nodes[hold.node].name, 0, hold.end, True) for hold in problem.holds]
@@ -98,11 +100,6 @@ def _read_jobs(path: str, notes: list[str]) -> list[Job]:
             return jobs_of_workflow(workflow)
     can_read_again = path != "-" and os.path.isfile(path)
     return read_any_jobs(path, notes) if can_read_again else parse_jobs(text, path, notes)
-
-
-def _time_limit(sized: float | None, high_seconds: float) -> float | None:
-    """The history's limit is for the nodes that the task has run on, and the planned one may be slower."""
-    return max(sized, 2 * high_seconds) if sized else None
 
 
 def _doubts(jobs: list[Job], estimates: list[Estimate], outcome: Outcome) -> list[str]:

@@ -25,6 +25,7 @@ _WRITERS = {"nextflow": "nextflow", "makeflow": "makeflow", "slurm": "sbatch_fla
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile size",
+        usage="%(prog)s [OPTIONS] [JOBS] --history HISTORY",
         description="Recommend the cores, memory, disk and time to request, and what to retry with, from past runs.",
     )
     add = parser.add_argument

@@ -26,6 +26,7 @@ Row = dict[str, Any]
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile submit",
+        usage="%(prog)s [OPTIONS] PLAN --to SCHEDULER",
         description="Send a saved plan to Slurm, Kubernetes or ECS. A rerun sends nothing twice.",
     )
     add = parser.add_argument

@@ -7,7 +7,7 @@ from ioprofile.errors import UsageError
 
 def add_arguments(group: argparse._ActionsContainer, required: bool) -> None:
     add = group.add_argument
-    add("--history", action="append", required=required, metavar="HISTORY", help="append a record of each run to it")
+    add("--history", action="append", required=required, metavar="HISTORY", help="the file to append each run to")
     add("--task", required=required, metavar="NAME", help="the kind of work that the command does")
     add("--node", metavar="NAME", help="this machine (default: $IOPROFILE_NODE, $SLURMD_NODENAME, the host name)")
 

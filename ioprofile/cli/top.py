@@ -35,6 +35,7 @@ _WAITING_WINDOWS = 16
 def build_parser() -> Parser:
     parser = Parser(
         prog="ioprofile top",
+        usage="%(prog)s [OPTIONS]",
         description="Watch which files a process is busy with. "
         "Shows rates, p99 and the cache's share on a live screen, or as one table after another when piped.",
     )
