@@ -275,3 +275,13 @@ def test_a_time_limit_allows_for_a_slow_node_and_a_given_runtime():
     )
     assert limit_on_node(sized["long"], long, fast, estimator) > 36_000
     assert limit_on_node(None, usual, slow, estimator) is None
+
+
+def test_a_slow_node_gets_a_longer_time_limit(tmp_path):
+    (tmp_path / "jobs.csv").write_text("id,task,cpus\na,t,4\n")
+    (tmp_path / "nodes.csv").write_text("name,cpus,cpu_score\nfast,2,1000\nslow,4,100\n")
+    (tmp_path / "history.csv").write_text("task,node,runtime_s\n" + "t,fast,600\n" * 5)
+    plan = report("pack", "jobs.csv", "--nodes", "nodes.csv", "--history", "history.csv", cwd=tmp_path)
+    [row] = plan["rows"]
+    assert row["node"] == "slow"
+    assert row["time_limit_seconds"] > 6000
