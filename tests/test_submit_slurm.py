@@ -60,7 +60,7 @@ def test_jobs_run_where_and_as_planned_and_record_themselves(slurm, tmp_path):
     plan = save(tmp_path, job("b", "n2", after=[hostile], task="second"), first)
     rows = submit(plan, "--history", "runs.jsonl")
     shown = slurm.run("scontrol", "show", "job", rows[0]["name"]).split()
-    assert {"CPUs/Task=2", "MinMemoryNode=100M", "TimeLimit=00:02:00"} <= set(shown)
+    assert {"CPUs/Task=2", "MinMemoryNode=196M", "TimeLimit=00:02:00"} <= set(shown)
     assert any(word.endswith("widget:1") for word in shown)
     assert ran(slurm, tmp_path) == ["n3", "b"]
     records = [json.loads(line) for line in (tmp_path / "runs.jsonl").read_text().splitlines()]

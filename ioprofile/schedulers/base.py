@@ -19,6 +19,7 @@ class Request(NamedTuple):
     key: str  # the same each time for one plan, and no other request's
     jobs: tuple[str, ...]  # the ids that it starts; none for a request that only prepares, or drains
     body: Any  # as JSON
+    went_elsewhere: bool = False  # it was tried at another destination, so what it left on disk proves nothing
 
 
 Sent = Mapping[str, str]  # what the scheduler called each earlier request, by its key

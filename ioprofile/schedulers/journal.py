@@ -11,6 +11,7 @@ from typing import Any
 
 from ioprofile.errors import InputError, IoprofileError
 from ioprofile.schedulers.base import Request, Scheduler, SchedulerError
+from ioprofile.schedulers.destination import in_full
 
 FORMAT = "ioprofile.journal"
 VERSION = 1
@@ -26,7 +27,9 @@ class Journal:
         self.path = path
         self.sent: dict[str, str] = {}
         self.tried: set[str] = set()  # also at other destinations: two spellings may mean one cluster
-        self._scope = {"plan": plan, "to": to, "destination": destination}
+        self.elsewhere: set[str] = set()
+        self._scope = {"plan": plan, "to": to, "destination": in_full(to, destination)}
+        self._here = {self._scope["destination"], destination}  # older journals hold only what the flags said
         self._descriptor = -1
         self._is_torn = False
 
@@ -38,7 +41,9 @@ class Journal:
                     record = self._parse(line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0"), number)
                     if record and all(record[name] == self._scope[name] for name in ("plan", "to")):
                         self.tried.add(record["key"])
-                        if record["name"] is not None and record["destination"] == self._scope["destination"]:
+                        if record["destination"] not in self._here:
+                            self.elsewhere.add(record["key"])
+                        elif record["name"] is not None:
                             self.sent[record["key"]] = record["name"]
         except FileNotFoundError:
             pass
@@ -100,7 +105,8 @@ def deliver(scheduler: Scheduler, requests: Iterable[Request], journal: Journal)
             yield request, "skipped"
             continue
         try:
-            name = scheduler.find(request) if request.key in journal.tried else None
+            asked = request._replace(went_elsewhere=request.key in journal.elsewhere)
+            name = scheduler.find(asked) if request.key in journal.tried else None
             status = "sent" if name is None else "found"
             if name is None:
                 journal.record(request.key, None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import math
 import os
 import re
 import shlex
@@ -20,6 +21,10 @@ from ioprofile.text import counted
 
 _GRES = re.compile(r"[A-Za-z]\w*(:[\w.-]+)?", re.ASCII)
 _MOST_COMMAND_BYTES = 128 * 1024 - 1  # Linux's limit on one argument
+_JOB_ID = re.compile(r"[1-9]\d*", re.ASCII)
+# `ioprofile run` is charged to the job that it records. A large request has that much to spare, and may fill its node.
+_RECORDER_BYTES = 96 * task_sizes.MEBIBYTE
+_LARGE_BYTES = 1024 * task_sizes.MEBIBYTE
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -34,16 +39,21 @@ class Slurm:
         self._partition = partition
         self._history = history and os.path.abspath(history)
         self._default_memory = default_memory
+        self._has_checked_history = False
         self._known: set[str] = set()  # ids of jobs that the controller has, as far as this run has seen
 
     def requests(self, plan: Plan) -> list[Request]:
         if "\\" in self._logs or not self._logs.isprintable():
             raise SchedulerError("sbatch cannot keep logs under a path with a backslash or control code: move the plan")
         keys = {job.id: _job_name(plan, job) for job in plan.placements}
+        running = _running_jobs(plan)
+        known = {*keys, *running}
         for job in plan.placements:
-            if cause := _obstacle(job, keys):
+            if cause := _obstacle(job, known):
                 raise SchedulerError(f"nothing was sent to Slurm, since job {job.id!r} {cause}")
         self.notes = self._notes(plan.placements)
+        if running:
+            self.notes.append(f"taken as the ids of Slurm jobs to wait for: {', '.join(sorted(running))}")
         requests = []
         last: dict[str, tuple[Placement, str | None]] = {}  # on each node: a job, and the job that it starts after
         for job in _in_order(plan.placements):
@@ -53,7 +63,8 @@ class Slurm:
             last[job.node] = job, leader
             body = {
                 "flags": self._flags(job, keys[job.id]),
-                "afterok": [keys[each] for each in dict.fromkeys(job.after)],
+                "afterok": [keys[each] for each in dict.fromkeys(job.after) if each in keys],
+                "running": [each for each in dict.fromkeys(job.after) if each in running],
                 # Or a job that is ready early would take the room of one that the plan starts before it.
                 "after": [] if leader is None or leader in job.after else [keys[leader]],
                 "script": self._script(job),
@@ -82,7 +93,7 @@ class Slurm:
             return found
         # The controller forgets a job minutes after its end. Its log and the accounts do not.
         with suppress(FileNotFoundError):
-            for name in os.listdir(self._logs):
+            for name in () if request.went_elsewhere else os.listdir(self._logs):
                 if log := re.fullmatch(rf"{request.key}\.(\d+)\.out", name):
                     return log[1]
         return _accepted(_accounts(request.key))
@@ -94,10 +105,13 @@ class Slurm:
         try:
             for key in request.body["afterok"]:
                 self._check_not_lost(key, sent[key])
-            if self._history and not self._known:
+            for job_id in request.body["running"]:
+                self._check_not_lost(None, job_id)
+            if self._history and not self._has_checked_history:
                 from ioprofile.history.store import check_appendable
 
                 check_appendable(self._history)
+                self._has_checked_history = True
             os.makedirs(self._logs, exist_ok=True)
             answer = call(_sbatch(request, sent), request.body["script"])
         except SchedulerError as error:
@@ -108,19 +122,22 @@ class Slurm:
         self._known.add(found[1])
         return found[1]
 
-    def _check_not_lost(self, key: str, job_id: str) -> None:
+    def _check_not_lost(self, key: str | None, job_id: str) -> None:
         """Slurm may take a dependency on a job that it has forgotten as met, even though that job failed."""
         if job_id not in self._known:
             self._known.update(call(["squeue", "--all", "--noheader", "--states=all", "-o%A"]).split())
-        if job_id not in self._known and [job_id, "COMPLETED"] not in (row[:2] for row in _accounts(key)):
+        if job_id not in self._known and [job_id, "COMPLETED"] not in (row[:2] for row in _accounts(key, job_id)):
             raise SchedulerError(
-                f"it waits for job {job_id} ({key}), which has ended with no record of success in sacct: "
+                f"it waits for job {job_id} ({key or 'not of this plan'}), "
+                "which has ended with no record of success in sacct: "
                 "plan the remaining jobs again"
             )
 
     def _flags(self, job: Placement, key: str) -> list[str]:
         memory, seconds = job.memory_bytes, job.time_limit_seconds
         memory = self._default_memory if memory is None else memory
+        if self._history and memory and memory < _LARGE_BYTES:
+            memory += _RECORDER_BYTES
         sizes = task_sizes.Request(
             cpus=task_sizes.whole(job.cpus or 1, 1),
             disk=None,
@@ -128,7 +145,9 @@ class Slurm:
             seconds=() if seconds is None else (task_sizes.whole(seconds, 1),),
         )
         flags = [f"--job-name={key}", f"--nodelist={job.node}", "--nodes=1", "--ntasks=1", *sbatch_flags.flags(sizes)]
-        if gres := [f"{name.removeprefix('res:')}:{count:.0f}" for name, count in job.resources.items() if count]:
+        if gres := [
+            f"{name.removeprefix('res:')}:{math.ceil(count)}" for name, count in job.resources.items() if count
+        ]:
             flags.append(f"--gres={','.join(gres)}")
         if self._partition:
             flags.append(f"--partition={self._partition}")
@@ -162,7 +181,14 @@ def _job_name(plan: Plan, job: Placement) -> str:
     return f"{re.sub('[^A-Za-z0-9_]+', '-', job.id).strip('-')[:40] or 'job'}-{digest}"
 
 
-def _obstacle(job: Placement, keys: dict[str, str]) -> str | None:
+def _running_jobs(plan: Plan) -> set[str]:
+    """The ids in `after` that are Slurm's. Where the plan's own ids are numbers, there is no telling."""
+    if any(map(_JOB_ID.fullmatch, [*(job.id for job in plan.placements), *plan.unplaced])):
+        return set()
+    return {other for job in plan.placements for other in job.after if _JOB_ID.fullmatch(other)}
+
+
+def _obstacle(job: Placement, known: set[str]) -> str | None:
     if job.image:
         return "has an image, which sbatch cannot run: start the container in its command, or use another --to"
     if job.ports:
@@ -177,15 +203,18 @@ def _obstacle(job: Placement, keys: dict[str, str]) -> str | None:
         if count and (count % 1 or not _GRES.fullmatch(name.removeprefix("res:"))):
             return f"asks for {count:g} of {name!r}, and --gres takes a whole number of a plain name: change the job"
     for other in job.after:
-        if other not in keys:
-            return f"waits for {other!r}, which the plan does not place: place it, or remove the dependency"
+        if other not in known:
+            return (
+                f"waits for {other!r}, which the plan does not place: place it, or remove the dependency; "
+                "a running job goes by its Slurm id, in a plan whose other ids are not numbers"
+            )
     return None
 
 
 def _in_order(jobs: Sequence[Placement]) -> list[Placement]:
     """By planned start, and never before a job that it waits for. Slurm favours the job that came first."""
     places = {job.id: (job.start or 0, index) for index, job in enumerate(jobs)}
-    sorter = TopologicalSorter({job.id: job.after for job in jobs})
+    sorter = TopologicalSorter({job.id: [each for each in job.after if each in places] for job in jobs})
     try:
         sorter.prepare()
     except CycleError as error:
@@ -203,8 +232,9 @@ def _in_order(jobs: Sequence[Placement]) -> list[Placement]:
 
 def _sbatch(request: Request, sent: Sent) -> list[str]:
     words = ["sbatch", "--parsable", *request.body["flags"]]
-    kinds = [kind for kind in ("afterok", "after") if request.body[kind]]
-    if waits := [":".join([kind, *(sent[key] for key in request.body[kind])]) for kind in kinds]:
+    ids = {kind: [sent[key] for key in request.body[kind]] for kind in ("afterok", "after")}
+    ids["afterok"] += request.body["running"]
+    if waits := [":".join([kind, *each]) for kind, each in ids.items() if each]:
         words += [f"--dependency={','.join(waits)}", "--kill-on-invalid-dep=yes"]
     return words
 
@@ -214,13 +244,14 @@ def _accepted(jobs: Iterable[list[str]]) -> str | None:
     return next((job_id for job_id, state, node in jobs if state != "FAILED" or is_node_name(node)), None)
 
 
-def _accounts(name: str) -> list[list[str]]:
-    """The id, state and node of each ended job of this name, from slurmdbd or else the completion log."""
+def _accounts(name: str | None, job_id: str = "") -> list[list[str]]:
+    """The id, state and node of each ended job of this name (or else id), from slurmdbd or the completion log."""
+    chosen = f"--name={name}" if name else f"--jobs={job_id}"
     for source in ("--allocations", "--completion"):
         with suppress(SchedulerError):
             fields = "--format=JobID,State,NodeList,JobName"
-            lines = call(["sacct", source, "-nP", f"--name={name}", "--starttime=now-30days", fields]).splitlines()
-            return [line.split("|")[:3] for line in lines if line.endswith(f"|{name}")]
+            lines = call(["sacct", source, "-nP", chosen, "--starttime=now-30days", fields]).splitlines()
+            return [line.split("|")[:3] for line in lines if not name or line.endswith(f"|{name}")]
     return []
 
 
