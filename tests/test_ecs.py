@@ -213,3 +213,12 @@ def test_settings_of_other_systems_are_carried_or_refused(tmp_path, text):
 def test_refused(more, cause):
     with pytest.raises(SchedulerError, match=cause):
         definitions(job("a", **more))
+
+
+def test_another_region_is_another_destination(monkeypatch):
+    from ioprofile.schedulers.destination import in_full
+
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    first = in_full("ecs", "cluster=a")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    assert in_full("ecs", "cluster=a") != first

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 
+_AWS_CHOICES = ("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
 _CURRENT_CONTEXT = re.compile(r"""(?:^|[{,]\s*|^\s+(?="))"?current-context"?\s*:[ \t]*["']?([^"'\r\n]*)""", re.M)
 
 
@@ -18,7 +19,7 @@ def in_full(to: str, chosen: str) -> str:
         if "context=" not in chosen:
             chosen += f" context={_current_context(paths)}"
         return f"{chosen} kubeconfig={os.pathsep.join(paths)}".lstrip()
-    return chosen
+    return " ".join([chosen, *(f"{name}={os.environ[name]}" for name in _AWS_CHOICES if os.environ.get(name))]).lstrip()
 
 
 def _current_context(paths: list[str]) -> str:
