@@ -158,6 +158,12 @@ static PyObject *take_rows(Object *self, PyObject *args) {
     return rows;
 }
 
+static PyObject *held(Object *self, PyObject *Py_UNUSED(args)) {
+    size_t rows = 0;
+    for (size_t i = 0; i < self->scanner.fold_count; i++) rows += self->scanner.folds[i].rows.length / sizeof(Row);
+    return Py_BuildValue("nn", (Py_ssize_t)rows, (Py_ssize_t)self->scanner.heap.used);
+}
+
 static PyObject *take_events(Object *self, PyObject *Py_UNUSED(args)) { return drain(&self->scanner.events); }
 
 static PyObject *finish(Object *self, PyObject *Py_UNUSED(args)) {
@@ -193,7 +199,7 @@ static PyMethodDef methods[] = {
     METHOD(finish, METH_NOARGS),          METHOD(counters, METH_NOARGS),
     METHOD(times_seen, METH_VARARGS),     METHOD(start_folder, METH_NOARGS),
     METHOD(declare_rows, METH_VARARGS),   METHOD(add_fold, METH_VARARGS),
-    {0},
+    METHOD(held, METH_NOARGS),            {0},
 };
 
 PyMODINIT_FUNC PyInit__scanner(void) {

@@ -1,62 +1,35 @@
 """The one reader of tables that people keep: CSV, TSV or JSON, however they were saved."""
 
-import codecs
 import csv
-import gzip
 import io
 import json
 import math
 import re
 import shlex
-import sys
-import unicodedata
-import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TypeVar
 
 from ioprofile.columns import Table as Table
 from ioprofile.columns import column_name as column_name
 from ioprofile.columns import column_unit
 from ioprofile.errors import InputError
+from ioprofile.text_files import read_text as read_text
 
-LARGEST_FILE = 1 << 30
+MOST_COLUMNS = 2_000
+MOST_ROWS, MOST_CELLS = 10_000_000, 200_000_000
+MOST_ROWS_AT_ONCE, MOST_CELLS_AT_ONCE = 2_000_000, 40_000_000  # where all the cells are kept
+MOST_EMPTY_ROWS = 1 << 21  # a spreadsheet may save all of its 2 ** 20
+MOST_BROKEN_ROWS = 200_000
+MOST_JSON_NESTS, MOST_JSON_VALUES = 10_000_000, 100_000_000
+LONGEST_ROW = 16 << 20
 _Part = TypeVar("_Part")
 _PIECE = 1 << 20
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN_LINES = 100
 _ROW_COUNT = re.compile(r"\(\d+ rows?\)")
-_FENCED = re.compile(r"\s*```\w*\n(.*\n)```\s*", re.DOTALL)
 _JSON_START = re.compile(r"\s*(?:(?://|#).*\n\s*){0,100}(?:\{|\[\s*[{\]])")
-
-
-def read_text(path: str, is_damaged_text: Callable[[str], bool] = lambda start: False) -> str:
-    """A file ("-" is standard input) in any usual encoding, gzipped or not, with line feeds.
-
-    One with zero bytes is refused, unless `is_damaged_text` knows its start.
-    """
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            data = file.read(1 << 16)
-            is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            if b"\0" in data and not is_wide and not is_damaged_text(data.decode("utf-8-sig", "replace")):
-                raise InputError(f"{path} is not text: unpack it, or save it as CSV")
-            data += b"".join(islice(iter(lambda: file.read(1 << 24), b""), LARGEST_FILE >> 24))
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged or cut-off gzip file: {error}") from error
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > LARGEST_FILE:
-        raise InputError(f"{path} is over {LARGEST_FILE >> 30} GiB: split it, or keep only its recent rows")
-    try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("utf-16" if is_wide else "cp1252", errors="replace")
-    del data
-    text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-    return "\n" + fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def read_table(path: str, known: Collection[str]) -> Table:
@@ -87,7 +60,7 @@ def convert_table(
     """
     if is_json(text):
         return [convert(table_of_objects(parse_json(text, label), label))]
-    skipped, separator = _find_header(first_lines(text), label, known)
+    skipped, separator = find_header(first_lines(text), label, known)
     try:
         return list(map(convert, _delimited(text, label, skipped, separator, True, block_rows, lenient)))
     except InputError:
@@ -111,18 +84,39 @@ def pieces(text: str) -> Iterator[str]:
         start = end
 
 
+def require_size(label: str, rows: int, columns: int, in_blocks: bool = False) -> None:
+    most_rows, most_cells = (MOST_ROWS, MOST_CELLS) if in_blocks else (MOST_ROWS_AT_ONCE, MOST_CELLS_AT_ONCE)
+    sizes = {"columns": (columns, MOST_COLUMNS), "rows": (rows, most_rows), "cells": (rows * columns, most_cells)}
+    for unit, (size, most) in sizes.items():
+        if size > most:
+            raise InputError(f"{label} has over {most:,} {unit}: split it, or keep only what is needed")
+
+
+def require_mostly_rows(label: str, rows: int, empty: int, broken: int = 0) -> None:
+    if empty > MOST_EMPTY_ROWS + 2 * rows or broken > MOST_BROKEN_ROWS + rows:
+        raise InputError(f"{label} holds far more empty or broken lines than rows: keep only the rows")
+
+
+def _lines(text: str, label: str) -> Iterator[str]:
+    for piece in pieces(text):
+        if len(piece) > _PIECE + LONGEST_ROW:
+            raise InputError(f"{label} has a line of over {LONGEST_ROW >> 20} MiB, so it is no table")
+        yield from io.StringIO(piece)
+
+
 def _delimited(
     text: str, label: str, skipped: int, separator: str, quoted: bool, block_rows: int | None, lenient: bool
 ) -> Iterator[Table]:
-    csv.field_size_limit(1 << 24)
+    csv.field_size_limit(LONGEST_ROW)
     reader = csv.reader(
-        islice(chain.from_iterable(map(io.StringIO, pieces(text))), skipped, None),
+        islice(_lines(text, label), skipped, None),
         delimiter=separator,
         skipinitialspace=separator != "\t",
         strict=True,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    unfinished_line = None if text.endswith("\n") else text.count("\n") + 1
+    lines, odd, faults = text.count("\n"), 0, 0
+    unfinished_line = None if text.endswith("\n") else lines + 1
     rows: list[list[str]] = []
     places: list[int] = []
     broken: list[str] = []
@@ -140,9 +134,13 @@ def _delimited(
     try:
         titles = next(reader)
         width = max((index + 1 for index, title in enumerate(titles) if title.strip()), default=0)
+        require_size(label, lines - skipped - 1, width, in_blocks=block_rows is not None)
         for row in reader:
             place = skipped + reader.line_num
             if len(row) != width or not row[0] or row[0][0] in "# -(\ufeff" or row[0] == titles[0]:
+                odd += 1
+                if not odd % 4096:
+                    require_mostly_rows(label, reader.line_num - odd, odd, faults)
                 joined = "".join(row).strip()
                 if not joined.strip(" \t-+=:") or _ROW_COUNT.fullmatch(joined):
                     continue
@@ -164,9 +162,11 @@ def _delimited(
                 if fault:
                     if not lenient:
                         raise csv.Error(fault)
+                    faults += 1
                     broken.append(f"{label}, line {place}: {fault}")
                     continue
                 row = (row + [""] * width)[:width]
+                odd -= 1
             if len(rows) == block_rows:
                 yield (table := block())
                 rows, places, broken = [], [], []
@@ -199,7 +199,7 @@ def _ends_in_total(rows: list[list[str]], is_whole: bool) -> bool:
     return False
 
 
-def _find_header(lines: list[str], label: str, known: Collection[str]) -> tuple[int, str]:
+def find_header(lines: list[str], label: str, known: Collection[str]) -> tuple[int, str]:
     def known_columns(place: tuple[int, str]) -> int:
         cells = lines[place[0]][:100_000].split(place[1])
         return len(
@@ -222,11 +222,16 @@ def _find_header(lines: list[str], label: str, known: Collection[str]) -> tuple[
 
 def parse_json(text: str, label: str) -> Any:
     """One value; or, where several follow one another as in JSON Lines, a list of them."""
+    if text.count("{") + text.count("[") > MOST_JSON_NESTS or text.count(",") > MOST_JSON_VALUES:
+        raise InputError(
+            f"{label} has over {MOST_JSON_NESTS:,} JSON objects and lists, or {MOST_JSON_VALUES:,} values: split it"
+        )
     decoder, values, position = json.JSONDecoder(object_pairs_hook=_without_repeats), [], 0
     try:
         while found := re.compile(r"\S").search(text, position):
             value, position = decoder.raw_decode(text, found.start())
             values.append(value)
+            require_size(label, len(values), 1)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{label} is not valid JSON: {error}") from None
     return values[0] if len(values) == 1 else values
@@ -249,7 +254,9 @@ def table_of_objects(document: Any, label: str) -> Table:
     if not isinstance(document, list) or not all(isinstance(row, dict) for row in document):
         raise InputError(f"{label} is not a table: give a JSON list of objects, one for each row")
     titles: dict[str, str] = {}
-    names = {key: column_name(key) for key in dict.fromkeys(key for row in document for key in row)}
+    keys = dict.fromkeys(key for row in document for key in row)
+    require_size(label, len(document), len(keys))
+    names = {key: column_name(key) for key in keys}
     for key, name in names.items():
         if column_unit(titles.setdefault(name, key)) != column_unit(key):
             raise InputError(f"{label} has both {titles[name]!r} and {key!r}: use one key, with one unit")

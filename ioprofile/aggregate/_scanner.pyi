@@ -26,6 +26,9 @@ class Scanner:
         """Fold the calls into one more table."""
     def take_rows(self, fold: int, /) -> bytes:
         """A table's packed rows since the last call."""
+    def held(self) -> tuple[int, int]:
+        """The rows of all folds, and the bytes of memory in use."""
+
     def take_events(self) -> bytes: ...
     def finish(self) -> None: ...
     def counters(self) -> dict[str, int]: ...

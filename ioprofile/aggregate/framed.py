@@ -11,7 +11,7 @@ from operator import add
 from typing import Any
 
 from ioprofile import frames
-from ioprofile.aggregate import kinds
+from ioprofile.aggregate import kinds, limits
 from ioprofile.aggregate.buckets import coarse, coarse_interval, lower_bound
 from ioprofile.aggregate.facts import checked, with_facts
 from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, errno_name
@@ -21,6 +21,7 @@ from ioprofile.syscalls import DIRECTIONS
 _REMEMBERED_NAMES = 1 << 19
 _UNKNOWN_FILE = "fd:?"
 _EBADF = 9
+_KINDS = frames.FACTS, frames.NAMES, frames.STACKS, frames.ROWS, frames.EVENTS
 _DAMAGE = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError, struct.error)
 
 _Key = tuple[int, int, int, str, int, float | None, int, int, int]
@@ -33,15 +34,18 @@ class FramedReader:
         self._query, self._label, self._remembered_names = query, label, remembered_names
         self._unread = bytearray()
         self._captures: list[_Capture] = []
-        self._damaged = False
+        self.is_damaged = False
+        self._strays, self._earlier_rows = limits.Strays(label), 0
 
     def feed(self, data: bytes) -> None:
-        if self._damaged:
+        if self.is_damaged:
             return
         unread, position = self._unread, 0
         unread += data
         while len(unread) - position >= len(frames.MAGIC):
             if unread.startswith(frames.MAGIC, position):
+                self._earlier_rows = self._rows_held()
+                limits.require_few_sections(self._label, len(self._captures) + 1)
                 self._captures.append(_Capture(self._query, self._label, self._remembered_names))
                 position += len(frames.MAGIC)
                 continue
@@ -51,12 +55,20 @@ class FramedReader:
                 break
             payload = bytes(unread[end - length : end])
             if length > frames.LONGEST_FRAME or zlib.crc32(payload) != checksum or not self._read(kind, payload):
-                self._damaged = True
+                self.is_damaged = True
                 break
             position = end
         del unread[:position]
+        limits.require_room(self._label, rows=self._rows_held())
+
+    def _rows_held(self) -> int:
+        return self._earlier_rows + (self._captures[-1].size if self._captures else 0)
 
     def _read(self, kind: bytes, payload: bytes) -> bool:
+        if not kind.isalpha():  # zero bytes, as a crash leaves them, would pass for empty frames
+            return False
+        if kind not in _KINDS:
+            self._strays.add(len(payload), lines=1)
         try:
             self._captures[-1].read(kind, payload)
         except _DAMAGE:
@@ -75,7 +87,7 @@ class FramedReader:
         if not tables:
             raise InputError(f"{self._label} is cut off or damaged within its header: capture or copy it again")
         tables[-1].coverage.partial |= bool(self._unread)
-        if self._damaged:
+        if self.is_damaged:
             tables[-1].coverage.notes.append(f"{self._label} is damaged; only what comes before the damage is counted.")
         return tables
 
@@ -90,6 +102,11 @@ class _Capture:
         self._stacks: dict[int, tuple[str, ...]] = {}
         self._folds = list(map(_Fold, query.folds))
         self._last_second = -1
+
+    @property
+    def size(self) -> int:
+        """In rows. Stacks and notes are kept as long, and so count too."""
+        return sum(map(len, self._folds)) + len(self._stacks) + len(self._coverage.notes)
 
     def read(self, kind: bytes, payload: bytes) -> None:
         if kind == frames.FACTS:
@@ -193,6 +210,9 @@ class _Fold:
     def __init__(self, detail: Detail) -> None:
         self._detail = detail
         self._sums: dict[_Key, Sequence[int]] = {}
+
+    def __len__(self) -> int:
+        return len(self._sums)
 
     def add(self, second: int, rows: list[tuple[str, tuple[int, ...], tuple[int, ...]]]) -> None:
         kept = Detail.THREADS, Detail.INTERVALS, Detail.LATENCIES, Detail.SIZES, Detail.STACKS

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ioprofile.aggregate import strace_set
+from ioprofile.aggregate import limits, strace_set
 from ioprofile.aggregate.merge import merge
-from ioprofile.aggregate.scan import MEMORY_LIMIT
 from ioprofile.aggregate.sources import Source
 from ioprofile.aggregate.strace_log import LogReader
 from ioprofile.aggregate.table import CallsTable, Coverage, Query
@@ -33,7 +32,11 @@ class StreamReader:
                 return
             self._head += data
             if len(self._head) >= len(MAGIC):
-                self._reader = self._reader_for_head()
+                self._reader_for_head()
+
+    @property
+    def ignores_the_rest(self) -> bool:
+        return self._reader is not None and not isinstance(self._reader, LogReader) and self._reader.is_damaged
 
     def finish(self) -> CallsTable:
         with _within_memory(self._label):
@@ -52,6 +55,7 @@ class StreamReader:
             reader = framed.FramedReader(self._query, self._label)
         else:
             reader = LogReader(self._query, self._label)
+        self._reader = reader
         reader.feed(self._head)
         return reader
 
@@ -72,16 +76,24 @@ def read_captures(
     if not sources:
         raise InputError("no capture to read: name at least one file")
     tables: list[CallsTable] = []
+    rows = 0
+
+    def keep(table: CallsTable) -> None:
+        nonlocal rows
+        rows += table.size
+        limits.require_room("this set of captures", rows=rows)
+        tables.append(table)
+
     sets: dict[str, dict[int, Source]] = {}
     for source in sources:
         member = strace_set.membership(source.path) if os.path.isfile(source.path) else None
         if member and member[1] not in sets.get(member[0], ()):
             sets.setdefault(member[0], {})[member[1]] = source
         else:
-            tables.append(_read_one(source, query))
+            keep(_read_one(source, query))
     for stem, members in sets.items():
         with _within_memory(stem):
-            tables.append(_narrowed(strace_set.read_set(members, query), query))
+            keep(_narrowed(strace_set.read_set(members, query), query))
     table = merge(tables)
     table.coverage.partial |= any(source.cut_off for source in sources)
     return table
@@ -99,6 +111,8 @@ def _read_one(source: Source, query: Query) -> CallsTable:
     reader = StreamReader(query, source.label)
     for chunk in source.chunks():
         reader.feed(chunk)
+        if reader.ignores_the_rest:
+            break
     return reader.finish()
 
 
@@ -107,6 +121,4 @@ def _within_memory(label: str) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise InputError(
-            f"{label} needs over {MEMORY_LIMIT >> 30} GiB for its files and threads: split it, or ask for less detail"
-        ) from error
+        raise InputError(f"out of memory while reading {label}: split it, or ask for less detail") from error

@@ -4,7 +4,7 @@ import os
 import struct
 from typing import Any
 
-from ioprofile.aggregate import kinds
+from ioprofile.aggregate import kinds, limits
 from ioprofile.aggregate._scanner import Scanner
 from ioprofile.aggregate.buckets import lower_bound
 from ioprofile.aggregate.lsof import Entry
@@ -12,7 +12,8 @@ from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query
 from ioprofile.errors import CannotAnswerError
 from ioprofile.syscalls import CALLS, DIRECTIONS, Call
 
-MEMORY_LIMIT = 1 << 30
+MEMORY_LIMIT = 2 * limits.LARGEST_SCANNER  # room to finish the piece that passes the limit
+_WEIGHED_BYTES = 4096  # a -ff set is fed a line at a time, which is too often to count
 NEVER = (1 << 63) - 1
 
 # These mirror aggregate/scanner.h and names.h.
@@ -68,8 +69,9 @@ class _Names:
 class Scan:
     """The lines that share one set of processes: a log, or all the files of a -ff set."""
 
-    def __init__(self, query: Query, threads_in_order: bool = True) -> None:
-        self._query = query
+    def __init__(self, query: Query, strays: limits.Strays, threads_in_order: bool = True) -> None:
+        self._query, self._strays = query, strays
+        self._lines_weighed = 0
         self._threads_in_order = threads_in_order
         self._names = _Names(query)
         self._has_snapshot = False
@@ -89,7 +91,22 @@ class Scan:
         stop = self._scanner.feed(data, position, last, pid, until)
         if self._query.on_events:
             self._send_events()
+        if stop[1] == FOREIGN_LINE:
+            self._strays.add(0, lines=1)
+        if stop[0] - position >= _WEIGHED_BYTES:
+            self._weigh(data, position, stop[0])
         return stop
+
+    def _weigh(self, data: bytes, start: int, end: int) -> None:
+        lines = self._scanner.counters()["strace_lines"]
+        self._strays.allow_for(lines - self._lines_weighed)
+        if lines == self._lines_weighed and not (lines and data.find(b"\n | ", start, end) >= 0):  # -e read= dumps
+            self._strays.add(end - start)
+        self._lines_weighed = lines
+
+    def require_room(self, label: str, earlier_rows: int = 0) -> None:
+        rows, memory = self._scanner.held()
+        limits.require_room(label, rows=earlier_rows + rows, files=len(self._names.files), scanner_bytes=memory)
 
     @property
     def has_calls(self) -> bool:

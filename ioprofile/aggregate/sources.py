@@ -82,8 +82,7 @@ def _zstd_chunks(stored: _Counted) -> Iterator[bytes]:
                 plain = frame.decompress(data)
             except zstandard.ZstdError as error:
                 raise ValueError(error) from error
-            if plain:
-                yield plain
+            yield from (plain[start : start + CHUNK_BYTES] for start in range(0, len(plain), CHUNK_BYTES))
             data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
     if frame:
         raise EOFError

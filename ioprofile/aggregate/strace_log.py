@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ioprofile.aggregate import lsof
+from ioprofile.aggregate import limits, lsof
 from ioprofile.aggregate.facts import checked, with_facts
 from ioprofile.aggregate.scan import FOREIGN_LINE, Scan
 from ioprofile.aggregate.table import CallsTable, Query
@@ -32,6 +32,7 @@ class LogReader:
         self._tables: list[CallsTable] = []
         self._in_listing = False
         self._recognised = False
+        self._strays, self._earlier_rows = limits.Strays(label), 0
         self._begin_section()
 
     def feed(self, data: bytes, last: bool = False) -> None:
@@ -50,6 +51,8 @@ class LogReader:
                 position = end
         require_short_line(data, position, self._label)
         self._unread = data[position:]
+        if not last:
+            self._scan.require_room(self._label, self._earlier_rows)
 
     def take(self) -> CallsTable:
         return self._with_facts(self._scan.take())
@@ -68,14 +71,18 @@ class LogReader:
                 self._end_section()
                 self._begin_section()
             self._in_listing = True
+            self._strays.add(len(line), lines=1)
         elif self._in_listing:
             if entry := lsof.parse_row(line):
                 self._scan.declare_open(entry)
+                return True
             elif line.strip() and not line.startswith((b"lsof: ", b"      Output information")):
                 self._in_listing = False
                 return False
+            self._strays.add(len(line), lines=1)
         elif not (line.startswith(_OWN_LINE) and self._read_facts(line[len(_OWN_LINE) :])):
             self._not_understood += 1
+            self._strays.add(len(line))
         return True
 
     def _read_facts(self, text: bytes) -> bool:
@@ -94,7 +101,7 @@ class LogReader:
         return True
 
     def _begin_section(self) -> None:
-        self._scan = Scan(self._query)
+        self._scan = Scan(self._query, self._strays)
         self._facts: dict[str, Any] = {}
         self._notes: list[str] = []
         self._not_understood = 0
@@ -104,6 +111,8 @@ class LogReader:
         table = self._with_facts(self._scan.finish())
         table.coverage.partial |= "version" in self._facts and "ended" not in self._facts
         self._tables.append(table)
+        self._earlier_rows += table.size
+        limits.require_few_sections(self._label, len(self._tables))
 
     def _with_facts(self, table: CallsTable) -> CallsTable:
         facts, coverage = self._facts, table.coverage

@@ -4,6 +4,7 @@ import heapq
 import re
 from collections.abc import Iterator
 
+from ioprofile.aggregate.limits import Strays
 from ioprofile.aggregate.scan import FOREIGN_LINE, LATER, NEVER, Scan
 from ioprofile.aggregate.sources import Source
 from ioprofile.aggregate.strace_log import not_a_trace, require_short_line
@@ -50,6 +51,7 @@ class _Member:
                 return None
             else:
                 require_short_line(self._data, self._position, self._source.label)
+                self._scan.require_room(self._source.label)
                 chunk = next(self._chunks, None)
                 self._data, self._position = self._data[self._position :] + (chunk or b""), 0
                 self._last = chunk is None
@@ -58,14 +60,15 @@ class _Member:
 def read_set(sources: dict[int, Source], query: Query) -> CallsTable:
     heads = (_head(source.path) for source in sources.values())
     in_order = len(sources) == 1 or all(_FINE_CLOCK.match(head) for head in heads if head)
-    scan = Scan(query, threads_in_order=in_order)
+    label = next(iter(sources.values())).label
+    scan = Scan(query, Strays(label), threads_in_order=in_order)
     if in_order and len(sources) > 1:
         _merge_by_time(scan, sources)
     else:
         for tid in _parents_first(sources):
             _Member(scan, sources[tid], tid).read(NEVER)
     if not scan.has_strace_lines:
-        raise not_a_trace(next(iter(sources.values())).label)
+        raise not_a_trace(label)
     return scan.finish()
 
 
@@ -99,9 +102,11 @@ def _parents_first(sources: dict[int, Source]) -> list[int]:
 
 def _children(path: str) -> list[int]:
     found: list[int] = []
-    unread = b""
+    unread, strays = b"", Strays(path)
     for chunk in Source(path).chunks():
         lines, _, unread = (unread + chunk).rpartition(b"\n")
         require_short_line(unread, 0, path)
+        strays.allow_for(calls := lines.count(b" = "))
+        strays.add(0 if calls or b"\n | " in lines else len(lines))
         found += map(int, _CHILD.findall(lines))
     return found

@@ -31,9 +31,6 @@ class Row(NamedTuple):
     jumps: int | None  # reads and writes that did not begin where the file's previous one ended
 
 
-KEY_COLUMNS = Row._fields.index("count")
-
-
 # What a call returns in the kernel when a signal interrupts it, as strace names it.
 _RESTARTS = {512: "ERESTARTSYS", 513: "ERESTARTNOINTR", 514: "ERESTARTNOHAND", 516: "ERESTART_RESTARTBLOCK"}
 
@@ -147,3 +144,8 @@ class CallsTable:
     also: dict[Detail, list[Row]] = field(default_factory=dict)  # the rows for each of Query.also
     mounts: list[str] | None = None  # the target's mount points
     accounted: dict[str, int] | None = None  # the change in /proc/PID/io; None also under a filter
+
+    @property
+    def size(self) -> int:
+        """The rows of all folds."""
+        return len(self.rows) + sum(map(len, self.also.values()))

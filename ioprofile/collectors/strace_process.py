@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 from collections import deque
-from functools import partial
+from functools import cache, partial
 
 from ioprofile.collectors.base import Options
 from ioprofile.collectors.ptrace import end_with_parent
@@ -32,6 +32,16 @@ def strace_options(options: Options) -> list[str]:
     in_full = ",".join(f"?{call.name}" for call in SYSCALLS if call.action.startswith("aio_"))
     filters = [f"-etrace={traced}", f"-eabbrev=!{in_full}", f"-esignal={_FATAL_SIGNALS}"]
     return ["-f", "-ttt", "-T", "-y", "-s0", *filters]
+
+
+@cache
+def _translation(program: str) -> list[str]:
+    """In another PID namespace, fork returns a number that no line starts with. strace 5.9 can give ours beside it."""
+    option = "--pidns-translation"
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        subprocess.run([program, option, "-V"], stdin=subprocess.DEVNULL, capture_output=True, timeout=2, check=True)
+        return [option]
+    return []
 
 
 class _LinePipe:
@@ -73,7 +83,14 @@ class StraceProcess:
         output = f"/proc/self/fd/{self._trace.write_fd}"
         try:
             self._child = subprocess.Popen(
-                [program, *strace_options(options), "-o", output, *(f"-p{tid}" for tid in threads)],
+                [
+                    program,
+                    *strace_options(options),
+                    *_translation(program),
+                    "-o",
+                    output,
+                    *(f"-p{tid}" for tid in threads),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._messages.write_fd,

@@ -8,14 +8,22 @@ from ioprofile.errors import InputError
 from ioprofile.history.cctools import is_ccl, parse_ccl, parse_summaries
 from ioprofile.history.lotaru import is_lotaru, parse_lotaru
 from ioprofile.history.nextflow import is_nextflow, parse_nextflow
-from ioprofile.history.plain import parse_plain
+from ioprofile.history.plain import COLUMNS, parse_plain
 from ioprofile.history.record import History, TaskRecord
 from ioprofile.history.rows import joined, without_collection
 from ioprofile.history.slurm import ADVICE, is_sacct, parse_sacct
 from ioprofile.history.snakemake import is_snakemake, parse_snakemake
-from ioprofile.history.store import is_own, parse_own
+from ioprofile.history.store import FORMAT, is_own, parse_own
 from ioprofile.history.wfformat import is_wfformat, parse_wfformat
-from ioprofile.tabular import column_name, first_lines, is_json, read_text
+from ioprofile.tabular import (
+    column_name,
+    find_header,
+    first_lines,
+    is_json,
+    read_text,
+    require_mostly_rows,
+    require_size,
+)
 from ioprofile.text import counted
 
 _HEAD = 1 << 20
@@ -60,8 +68,7 @@ def _parts(paths: Iterable[str]) -> Iterator[History]:
             seen.add(os.path.realpath(path))
             name = os.path.basename(path) if path == given else os.path.relpath(path, given).split(os.sep)[0]
             try:
-                # A crash can leave zero bytes in our own file.
-                yield _parse(read_text(path, is_damaged_text=is_own), path, _BENCHMARK_SUFFIX.sub("", name) or name)
+                yield _read(path, _BENCHMARK_SUFFIX.sub("", name) or name)
             except InputError as error:
                 if path == given:
                     raise
@@ -70,9 +77,25 @@ def _parts(paths: Iterable[str]) -> Iterator[History]:
             yield History(notes=[f"left out {counted(len(skipped), 'file')} in {given}: {'; '.join(skipped[:5])}"])
 
 
-def _parse(text: str, label: str, name: str) -> History:
+def _read(path: str, name: str) -> History:
+    def check_start(start: str) -> None:
+        if _parser_for(start, path, name) is parse_plain and not is_json(start) and not start.lstrip().startswith("`"):
+            find_header(first_lines(start), path, COLUMNS)
+
+    text = read_text(path, is_damaged_text=is_own, check_start=check_start)  # a crash can leave zeros in our own file
+    return _parser_for(text, path, name)(text, path)
+
+
+def _parse_own(text: str, label: str) -> History:
+    records = text.count(FORMAT)
+    require_size(label, records, 1, in_blocks=True)
+    require_mostly_rows(label, records, empty=0, broken=text.count("\n") - 2 * records)
+    return parse_own(text, label)
+
+
+def _parser_for(text: str, label: str, name: str) -> Callable[[str, str], History]:
     if is_own(text):
-        return parse_own(text, label)
+        return _parse_own
     if _PADDED_SACCT.match(text):
         raise InputError(f"{label} is sacct's padded output, which cuts values short: save that of `{ADVICE}`")
     headers: Iterable[set[str]]
@@ -80,9 +103,9 @@ def _parse(text: str, label: str, name: str) -> History:
         keys = set(map(column_name, set(_JSON_KEY.findall(text, 0, _HEAD))))
         headers = [keys]
         if is_wfformat(keys):
-            return parse_wfformat(text, label)
+            return parse_wfformat
         if _SUMMARY.search(text, 0, _HEAD) and "task" not in keys:
-            return parse_summaries(text, label)
+            return parse_summaries
     else:
         lines = (re.split(r"[,\t;|]", line[:100_000]) for line in first_lines(text))
         headers = ({column_name(cell.strip().strip('"')) for cell in cells} for cells in lines)
@@ -94,7 +117,7 @@ def _parse(text: str, label: str, name: str) -> History:
         (is_sacct, parse_sacct),
         (is_ccl, parse_ccl),
     ]
-    return next((parse for header in headers for detect, parse in formats if detect(header)), parse_plain)(text, label)
+    return next((parse for header in headers for detect, parse in formats if detect(header)), parse_plain)
 
 
 def _drop_repeats(parts: list[History]) -> History:
