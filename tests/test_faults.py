@@ -1,6 +1,7 @@
 """Whatever befalls a live capture, it ends in exact counts or one clear line, and the target goes on unharmed."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from ebpf_support import PUT, python, watching, writes
 from live_support import attached, finish, go, python_target, started, the_one_error, tracer_of, wait_until
 from support import IOPROFILE, ROOT, ioprofile, report, require, require_program
+from test_bcc import _lack as bcc_lack
 
 ATTACH = {"strace": attached, "ebpf": watching}
 NOBODY = 65534
@@ -17,6 +19,14 @@ NOBODY = 65534
 @pytest.fixture(params=list(ATTACH))
 def attach(request):
     return ATTACH[request.param]
+
+
+@pytest.fixture(params=[*ATTACH, "bcc"])
+def attach_any(request):
+    if request.param in ATTACH:
+        return ATTACH[request.param]
+    require(not bcc_lack(), bcc_lack())
+    return functools.partial(attached, "--collector", "bcc")
 
 
 @contextlib.contextmanager
@@ -61,25 +71,25 @@ def assert_unharmed(target, folder):
     assert (folder / "unharmed").stat().st_size == 181
 
 
-def test_the_target_is_killed(attach, tmp_path):
-    assert counted(attach, tmp_path, "", "put('last', 211); os.kill(os.getpid(), 9)", status=-9) == {"last": 211}
+def test_the_target_is_killed(attach_any, tmp_path):
+    assert counted(attach_any, tmp_path, "", "put('last', 211); os.kill(os.getpid(), 9)", status=-9) == {"last": 211}
 
 
 @pytest.mark.parametrize("how", ["become()", "threading.Thread(target=become).start(); time.sleep(100)"])
-def test_the_target_execs(attach, how, tmp_path):
+def test_the_target_execs(attach_any, how, tmp_path):
     successor = python("put('after', 29); os.write(77, b'x')")
     before = f"""os.dup2(os.open('held', os.O_WRONLY | os.O_CREAT), 77)
 become = lambda: os.execv(sys.executable, {successor})"""
-    assert counted(attach, tmp_path, before, f"put('before', 23); {how}") == {"before": 23, "after": 29, "held": 1}
+    assert counted(attach_any, tmp_path, before, f"put('before', 23); {how}") == {"before": 23, "after": 29, "held": 1}
 
 
-def test_a_thousand_threads(attach, tmp_path):
+def test_a_thousand_threads(attach_any, tmp_path):
     before = """
 threading.stack_size(1 << 18)
 gate = threading.Event()
 def start(name): [threading.Thread(target=lambda: (gate.wait(), put(name, 3))).start() for _ in range(500)]
 start('old'); start('old')"""
-    assert counted(attach, tmp_path, before, "start('new'); gate.set()") == {"old": 3000, "new": 1500}
+    assert counted(attach_any, tmp_path, before, "start('new'); gate.set()") == {"old": 3000, "new": 1500}
 
 
 def test_a_fork_storm(attach, tmp_path):

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 import zstandard
-from ebpf_support import PUT, writes
+from ebpf_support import PUT, python, writes
 from live_support import go, python_target, require_tracing, started, the_one_error, tracer_of
 from support import ioprofile, report, require_ebpf
 
@@ -28,6 +28,8 @@ HEADER = b"task,runtime_s\n"
 RECORD = b'{"format": "ioprofile.task", "version": 1, "task": "a", "runtime_s": 1}\n'
 FACTS = {"version": 1, "collector": "ebpf", "calls": ["write"], "events_from": None}
 FRAMED = frames.MAGIC + frames.json_frame(frames.FACTS, FACTS | {"stacks": 0, "histograms": 0, "all_fds": 0})
+LOWERED = "import ioprofile.aggregate.limits as l, ioprofile.cli.main as m; l.MOST_ROWS = 100; exit(m.main())"
+WITH_100_ROWS = [sys.executable, "-c", LOWERED]
 
 
 def capped(mebibytes=768):
@@ -127,19 +129,28 @@ def test_the_rows_of_frames_and_of_several_files_count(tmp_path, monkeypatch):
 @pytest.mark.parametrize("collector", ["strace", "ebpf"])
 def test_a_live_capture_at_its_limit_reports_what_it_has(collector, tmp_path):
     require_tracing() if collector == "strace" else require_ebpf()
-    lowered = "import ioprofile.aggregate.limits as l, ioprofile.cli.main as m; l.MOST_ROWS = 100; exit(m.main())"
     with python_target(tmp_path, PUT, "for number in range(500): put(str(number), 1)\ninput()") as target:
-        command = [sys.executable, "-c", lowered, "-p", target.pid, "--collector", collector, "--format", "json"]
+        command = [*WITH_100_ROWS, "-p", target.pid, "--collector", collector, "--format", "json"]
         with started(*command, "-s", 100, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as profiler:
             assert any(b"Tracing" in line for line in profiler.stderr)
             go(target)
-            live = json.loads(profiler.communicate(timeout=60)[0])
+            out, said = profiler.communicate(timeout=60)
         assert profiler.returncode == 0 and tracer_of(target.pid) == 0
         go(target)
         assert target.wait(60) == 0
-    counts = writes(live, tmp_path)
+    counts = writes(live := json.loads(out), tmp_path)
     assert len(counts) >= 25 and set(counts.values()) == {1}
-    assert live["coverage"]["partial"] and "limit of 100 rows" in " ".join(live["coverage"]["notes"])
+    assert live["coverage"]["partial"] and b"ended early, because it has over 100 rows" in said
+
+
+def test_a_task_at_the_limit_is_still_recorded(tmp_path):
+    require_ebpf()
+    task = python("for number in range(500): put(str(number), 1)\ntime.sleep(1.5); put('last', 1)")
+    command = [*WITH_100_ROWS, "run", "--history", "history", "--task", "many", "--", *task]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0 and (tmp_path / "last").exists(), done.stderr
+    record = json.loads((tmp_path / "history").read_text())
+    assert record["runtime_s"] >= 1.5 and ("io" not in record) == ("ended early" in done.stderr)
 
 
 @pytest.mark.parametrize(

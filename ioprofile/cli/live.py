@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from ioprofile.aggregate.limits import TableFullError
 from ioprofile.aggregate.table import CallsTable, Detail, Query
 from ioprofile.cli.console import note, progress
 from ioprofile.cli.table_options import events_from
@@ -101,7 +102,6 @@ def record(
     while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
 ) -> CallsTable:
     """One whole capture, as the arguments ask for it."""
-    from ioprofile.aggregate.limits import TableFullError
     from ioprofile.aggregate.reader import StreamReader
     from ioprofile.collectors.kept import KeptFile
 
@@ -109,30 +109,17 @@ def record(
     if args.stacks and args.save_samples is None and Detail.STACKS not in query.detail:
         note("nothing will show the stacks: add -k FILE to keep them, or -g stack to see them")
     kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
-    excesses: list[str] = []
-
-    def feed(piece: bytes) -> None:
-        try:
-            reader.feed(piece)
-        except TableFullError as error:
-            excesses.append(error.excess)
-
     stream(
         collector,
         target,
         options,
-        feed,
+        reader.feed,
         kept=kept,
         seconds=seconds,
         caught=caught,
         while_attached=while_attached,
-        is_full=lambda: bool(excesses),
     )
-    table = reader.finish()
-    if excesses:
-        table.coverage.partial = True
-        table.coverage.notes.append(f"The capture ended at its limit of {excesses[0]}: narrow it with --path.")
-    return table
+    return reader.finish()
 
 
 def stream(
@@ -145,7 +132,6 @@ def stream(
     seconds: float,
     caught: list[int],
     while_attached: contextlib.AbstractContextManager[Callable[[float], None]],
-    is_full: Callable[[], bool] = lambda: False,
 ) -> None:
     """Gives the same bytes to `kept` and to `feed`. `while_attached` yields a taker of elapsed seconds."""
 
@@ -153,7 +139,7 @@ def stream(
         has_room = kept is None or kept.append(piece)
         if has_room and piece:
             feed(piece)
-        return has_room and not is_full()
+        return has_room
 
     with contextlib.ExitStack() as cleanup:
         if kept:
@@ -163,7 +149,14 @@ def stream(
         with while_attached as update:
             if collector.warning:
                 note(collector.warning)
-            take(collector.stop(_follow(collector, take, update, seconds, caught)))
+            try:
+                reason = _follow(collector, take, update, seconds, caught)
+            except TableFullError as error:  # without its trailer, the capture is read as partial
+                collector.stop()
+                note(f"the capture ended early, because it has over {error.excess}: narrow it with --path")
+            else:
+                with contextlib.suppress(TableFullError):  # the last piece was read all the same
+                    take(collector.stop(reason))
     if kept and kept.why_full:
         note(f"the capture ended early, because {kept.why_full}")
 
