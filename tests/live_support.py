@@ -41,7 +41,9 @@ def started(*command, **options):
 def python_target(folder, before="", after=""):
     """Runs `before` in the folder, then waits for `go(target)` to run `after`."""
     code = f"import os, sys, threading, time\n{before}\nprint(flush=True)\ninput()\n{after}"
-    with started(sys.executable, "-S", "-c", code, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
+    with started(
+        sys.executable, "-S", "-Wignore", "-c", code, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as target:
         assert target.stdout.readline()
         yield target
 

@@ -77,9 +77,13 @@ def names():
 def copies():
     source, target = create("source"), create("target")
     write(source, "source", 5000)
+
+    def start():  # conda's Python has no os.copy_file_range
+        return ctypes.byref(ctypes.c_long(0))
+
     for call, moved in [
         ("sendfile", os.sendfile(target, source, 0, 1009)),
-        ("copy_file_range", os.copy_file_range(source, target, 1013, 0, 0)),
+        ("copy_file_range", ctypes.CDLL(None).copy_file_range(source, start(), target, start(), 1013, 0)),
     ]:
         note(call, "source", moved, "read")
         note(call, "target", moved, "write")

@@ -30,6 +30,7 @@ _REQUESTS = 1 << 15
 _ANNOUNCEMENT_BYTES = 8 << 20
 _EVENT_BYTES = 16 << 20
 _FIND_VMA = 180
+_PIDFD_OPEN = 434
 _MEMBARRIER, _PERF_EVENT_OPEN = (324, 298) if _MACHINE == "x86_64" else (283, 241)
 _MMAP, _MADVISE = (9, 28) if _MACHINE == "x86_64" else (222, 233)
 _FAULT_EVENTS = {"on_minor_fault": 5, "on_major_fault": 6}  # PERF_COUNT_SW_PAGE_FAULTS_*
@@ -126,7 +127,7 @@ class Program:
     def follow(self, process: Process) -> None:
         """With its threads, and whatever it starts from now on."""
         with contextlib.suppress(ProcessLookupError, FileExistsError, FileNotFoundError):
-            pidfd = os.pidfd_open(process.pid)
+            pidfd = _syscall(_PIDFD_OPEN, process.pid, 0)  # conda's Python has no os.pidfd_open
             try:
                 if process.exists():
                     only_if_new = 1
