@@ -32,10 +32,6 @@ _ROW_COUNT = re.compile(r"\(\d+ rows?\)")
 _JSON_START = re.compile(r"\s*(?:(?://|#).*\n\s*){0,100}(?:\{|\[\s*[{\]])")
 
 
-def read_table(path: str, known: Collection[str]) -> Table:
-    return parse_table(read_text(path), path, known)
-
-
 def is_json(text: str) -> bool:
     return bool(_JSON_START.match(text))
 

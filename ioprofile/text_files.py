@@ -1,14 +1,14 @@
 """Read a whole text file, however it was saved, within the limits of docs/limits.md."""
 
 import codecs
-import gzip
 import io
 import re
 import sys
 import unicodedata
-import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain
 
+from ioprofile.compression import MAGIC_BYTES, codec_of, stream_of, unpacked
 from ioprofile.errors import InputError
 
 LARGEST_FILE = 1 << 30
@@ -16,7 +16,6 @@ MOST_LINES = 30_000_000
 MOST_ZERO_BYTES = 16 << 20  # a crash leaves a few blocks of them
 _PIECE = 1 << 22
 _SMALL_FILE = 1 << 25
-_OTHER_ARCHIVES = (b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _FENCED = re.compile(r"\s*```\w*\n(.*\n)```\s*", re.DOTALL)
 
@@ -26,7 +25,7 @@ def read_text(
     is_damaged_text: Callable[[str], bool] = lambda start: False,
     check_start: Callable[[str], object] = lambda start: None,
 ) -> str:
-    """A file ("-" is standard input) in any usual encoding, gzipped or not, with line feeds.
+    """A file ("-" is standard input) in any usual encoding, compressed or not, with line feeds.
 
     One with zero bytes is refused, unless `is_damaged_text` knows its start. `check_start` may refuse a large file
     before the rest is read.
@@ -36,7 +35,7 @@ def read_text(
         first = file.read(_PIECE)
         start, is_wide = first[: 1 << 16], first.startswith(_WIDE_MARKS)
         is_binary = b"\0" in start and not is_wide and not is_damaged_text(start.decode("utf-8-sig", "replace"))
-        if is_binary or start.startswith(_OTHER_ARCHIVES):
+        if is_binary or codec_of(start):
             raise InputError(f"{path} is not text: unpack it, or save it as CSV")
         if len(first) == _PIECE:
             check_start(_decoded(first[: first.rfind(b"\n") + 1 + is_wide or None]))
@@ -51,16 +50,20 @@ def read_text(
 
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as raw:
-            if not raw.peek(2).startswith(b"\x1f\x8b"):
-                return _decoded(b"".join(pieces_of(raw)))
-            packed = _whole(raw, path)
+            head = raw.read(MAGIC_BYTES)
+            stored = stream_of(chain([head], iter(lambda: raw.read(_PIECE), b"")))
+            if not (codec := codec_of(head)):
+                return _decoded(b"".join(pieces_of(stored)))
+            packed = _whole(stored, path)
+
+        def plain() -> io.BufferedReader:
+            return stream_of(unpacked(io.BytesIO(packed), codec, path))
+
         # An archive that unpacks to much is measured first, so that one past the limits takes no memory.
-        if len(gzip.GzipFile(fileobj=io.BytesIO(packed)).read(_SMALL_FILE)) == _SMALL_FILE:
-            for _ in pieces_of(gzip.GzipFile(fileobj=io.BytesIO(packed))):
+        if len(plain().read(_SMALL_FILE)) == _SMALL_FILE:
+            for _ in pieces_of(plain()):
                 pass
-        return _decoded(b"".join(pieces_of(gzip.GzipFile(fileobj=io.BytesIO(packed)))))
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged or cut-off gzip file: {error}") from error
+        return _decoded(b"".join(pieces_of(plain())))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 

@@ -6,7 +6,7 @@ from ioprofile.errors import InputError
 from ioprofile.history.reader import read_histories
 from ioprofile.history.record import TaskRecord
 from ioprofile.history.store import append_record
-from ioprofile.tabular import parse_table, read_table
+from ioprofile.tabular import parse_table, read_text
 from ioprofile.units import parse_amount, parse_duration
 
 KNOWN = ("name", "cpus", "memory")
@@ -37,7 +37,7 @@ CLEAN = "name,cpus,memory\né,1.5,2GiB\nb,2,500 MB\n"
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "t").write_bytes(data)
-    table = read_table(str(tmp_path / "t"), KNOWN)
+    table = parse_table(read_text(str(tmp_path / "t")), "t", KNOWN)
     assert (table.keys("name"), table.numbers("cpus")) == (["é", "b"], [1.5, 2])
     assert table.amounts("memory") == [2 << 30, 5e8]
 

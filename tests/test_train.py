@@ -58,7 +58,7 @@ def test_compression_and_suffixes_are_kept(tmp_path, suffix, codec):
     [
         ("a", b"", "empty"),
         ("a.bam", gzip.compress(b"BAM\1\0", mtime=0), "not text"),
-        ("a.gz", gzip.compress(b"line\n" * 99, mtime=0)[:-9], "cut off"),
+        ("a.gz", gzip.compress(b"line\n" * 99, mtime=0)[:-9], "cut-off"),
         ("a.json", b"[\n1,\n2\n]\n", "no document"),
         ("a.fa", b">one\n" + b"AC\n" * 99, "too few records"),
         ("a.fq", b"@r\nAC\n+\nIII\n" * 99, "line 4"),

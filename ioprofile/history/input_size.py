@@ -7,10 +7,8 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
-from ioprofile.aggregate.sources import CHUNK_BYTES, Source
+from ioprofile.compression import MAGIC_BYTES, SUFFIXES, codec_of, unpacked
 from ioprofile.errors import InputError
-from ioprofile.history.compression import MAGIC_BYTES, codec_of
-from ioprofile.history.rows import COMPRESSED_SUFFIXES
 
 
 class _File(NamedTuple):
@@ -63,7 +61,7 @@ def _listing(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _is_named_compressed(path: str) -> bool:
-    return path.lower().endswith(COMPRESSED_SUFFIXES)
+    return path.lower().endswith(SUFFIXES)
 
 
 def _size(file: _File, give_up: Callable[[], bool]) -> int:
@@ -77,7 +75,7 @@ def _size(file: _File, give_up: Callable[[], bool]) -> int:
                     raise InputError(f"the compressed input {file.path} changed while the task ran")
             elif codec:
                 stream.seek(0)
-                return _plain_size(Source(file.path), stream, codec, give_up)
+                return _plain_size(file.path, stream, codec, give_up)
     except OSError as error:
         if _is_named_compressed(file.path):
             raise InputError(f"cannot read the input {file.path} after the task: {error.strerror}") from error
@@ -88,12 +86,10 @@ def _never_wait(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
-def _plain_size(source: Source, stream: IO[bytes], codec: str, give_up: Callable[[], bool]) -> int:
+def _plain_size(path: str, stream: IO[bytes], codec: str, give_up: Callable[[], bool]) -> int:
     size = 0
-    for chunk in source.decompressed(stream, codec, CHUNK_BYTES):
+    for chunk in unpacked(stream, codec, f"the input {path}"):
         if give_up():
-            raise InputError(f"a signal came before {source.label} was measured")
+            raise InputError(f"a signal came before {path} was measured")
         size += len(chunk)
-    if source.cut_off:
-        raise InputError(f"the input {source.label} is cut off")
     return size

@@ -30,7 +30,9 @@ _HEAD = 1 << 20
 _JSON_KEY = re.compile(r'"([^"\\\n]{1,40})"\s*:')
 _SUMMARY = re.compile(r'"(?:wall_time|memory)"\s*:\s*\[|"exit_type"\s*:')
 _PADDED_SACCT = re.compile(r"\s*JobID(?:Raw)? +\w.*\n-+ -")
-_BENCHMARK_SUFFIX = re.compile(r"(?:[._]benchmarks?)?(?:\.(?:txt|tsv|csv|jsonl?))?(?:\.gz)?$", re.IGNORECASE)
+_BENCHMARK_SUFFIX = re.compile(
+    r"(?:[._]benchmarks?)?(?:\.(?:txt|tsv|csv|jsonl?))?(?:\.(?:gz|bz2|xz|zst))?$", re.IGNORECASE
+)
 
 
 def read_histories(paths: Iterable[str]) -> History:

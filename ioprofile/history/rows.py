@@ -9,6 +9,7 @@ from datetime import datetime
 from itertools import repeat
 from typing import Any
 
+from ioprofile.compression import SUFFIXES
 from ioprofile.history.record import History, TaskRecord
 from ioprofile.tabular import Table, convert_table
 from ioprofile.units import parse_amount
@@ -23,7 +24,6 @@ _FAILURE = {"failed", "failure", "error", "aborted", "killed", "cancelled", "can
             "out_of_memory"}  # fmt: skip
 _GROUPED = re.compile(r"(\d{1,3}(?:[.,\s]\d{3}){3,}|\d+)(?:[.,]0)?")
 _NO_TIME = ("", "-", "0", "none", "unknown")
-COMPRESSED_SUFFIXES = (".gz", ".tgz", ".bgz", ".bz2", ".tbz2", ".xz", ".txz", ".zst", ".tzst")
 
 
 def read_rows(
@@ -141,9 +141,7 @@ def start_times(table: Table, ticks_a_second: int = 1) -> list[float | None]:
 
 def plain_size(sizes: dict[str, float]) -> float | None:
     """Of files by name. None if one is compressed, since its size on disk is not its input size."""
-    return (
-        sum(sizes.values()) if sizes and not any(name.lower().endswith(COMPRESSED_SUFFIXES) for name in sizes) else None
-    )
+    return sum(sizes.values()) if sizes and not any(name.lower().endswith(SUFFIXES) for name in sizes) else None
 
 
 @contextlib.contextmanager

@@ -12,9 +12,8 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ioprofile.aggregate.sources import CHUNK_BYTES, Source
+from ioprofile.compression import CHUNK_BYTES, MAGIC_BYTES, codec_of, stream_of, unpacked
 from ioprofile.errors import InputError
-from ioprofile.history.compression import MAGIC_BYTES, codec_of
 from ioprofile.text import human_bytes
 
 KINDS = ("lines", "csv", "fastq", "fasta")
@@ -26,20 +25,6 @@ _KINDS_BY_SUFFIX = {
 }
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _HEAD = 1 << 16
-
-
-class _Chunks(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
 
 
 class Sampler:
@@ -111,17 +96,14 @@ class Sampler:
         return bz2.open(path, "wb") if self._codec else open(path, "wb")
 
     def _plain(self, limit: int) -> Iterator[bytes]:
-        source = Source(self._path)
         with open(self._path, "rb") as file:
             stored = iter(lambda: file.read(CHUNK_BYTES), b"")
-            for chunk in source.decompressed(file, self._codec, CHUNK_BYTES) if self._codec else stored:
+            for chunk in unpacked(file, self._codec, f"the input {self._path}") if self._codec else stored:
                 self._check()
                 yield chunk[:limit]
                 limit -= len(chunk)
                 if limit <= 0:
                     return
-        if source.cut_off:
-            raise InputError(f"the input {self._path} is cut off: copy it again")
 
     def _detect(self, suffixes: str) -> str:
         last = suffixes.lower().split(".")[-2 if self._codec else -1 :]
@@ -137,7 +119,7 @@ class Sampler:
 
     def _lines(self, limit: int) -> Iterator[str]:
         """Whole lines within `limit` bytes, and then the start of the next. `_offset` is where the latest ends."""
-        raw = io.BufferedReader(_Chunks(self._plain(limit + 4)))
+        raw = stream_of(self._plain(limit + 4))
         self._offset, self._lines_read = len(raw.read(len(self._mark))), 0
         newline = "\r" if self._head.count("\r") > 2 * self._head.count("\n") + 1 else "\n"
         # A spreadsheet may end rows in one way and the lines of a cell in another.
