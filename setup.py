@@ -24,6 +24,7 @@ def extension(name: str, sources: list[str], flags: list[str], depends: list[str
         depends=depends,
         extra_compile_args=["-std=gnu11", "-fvisibility=hidden", "-Wall", *flags],
         extra_link_args=flags,
+        libraries=["m"],
         define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1")],
         py_limited_api=True,
     )
@@ -39,6 +40,7 @@ setup(
             "ioprofile.aggregate._scanner", sorted(glob("aggregate/*.c")), ["-O2", "-flto"], glob("aggregate/*.h")
         ),
         extension("ioprofile.plan._repair", ["ioprofile/plan/_repair.c"], VECTORISE, []),
+        extension("ioprofile.plan._anneal", ["ioprofile/plan/_anneal.c"], ["-O2"], []),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

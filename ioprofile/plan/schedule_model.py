@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ioprofile.plan.greedy import Amounts
-from ioprofile.plan.schedule_graph import Edges, longest_tails
+from ioprofile.plan.schedule_graph import Edges
 
 Floats = NDArray[np.float64]
 SLACK = 1e-9  # the relative error that sums of seconds may have
@@ -43,20 +43,3 @@ class Schedule(NamedTuple):
     @property
     def makespan(self) -> float:
         return max(self.ends)
-
-
-def lower_bound(problem: Problem) -> float:
-    """The longest chain on the fastest nodes, or the time that a resource needs to serve all the jobs."""
-    fastest = problem.seconds.min(axis=1)
-    tails = longest_tails(problem.parents, fastest.tolist())
-    bound = max(release + tail for release, tail in zip(problem.release, tails, strict=True))
-    possible = np.isfinite(problem.seconds)
-    seconds = np.where(possible, problem.seconds, 0)
-    totals = seconds.sum(axis=0)
-    speeds = np.divide(fastest @ possible, totals, out=np.zeros_like(totals), where=totals > 0)
-    # Any price for a second of each node gives a bound: the jobs' least cost over what the cluster earns a second.
-    for prices in (possible.any(axis=0).astype(float), speeds):
-        cheapest = np.where(possible, seconds * prices, np.inf).min(axis=1)
-        earned = prices[prices > 0] @ problem.capacity[prices > 0]
-        bound = float(((cheapest @ problem.demand)[earned > 0] / earned[earned > 0]).max(initial=bound))
-    return bound

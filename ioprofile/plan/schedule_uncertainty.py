@@ -9,7 +9,7 @@ import numpy as np
 
 from ioprofile.plan.schedule_graph import topological
 from ioprofile.plan.schedule_model import Problem, Schedule
-from ioprofile.plan.schedule_timeline import Timeline, encode
+from ioprofile.plan.schedule_timeline import Packed, encode
 
 # An assumption: half of the variance is the fit's error, which a task's jobs share, and half is each run's own.
 CORRELATION = 0.5
@@ -32,25 +32,24 @@ def makespan_interval(
     ratios = np.divide(np.array(intervals).T, planned, out=np.ones((2, count)), where=planned > 0)
     below, above = np.abs(np.log(ratios)) / _Z90
     names, task_of = np.unique(np.array(tasks, object), return_inverse=True)
-    needs, timelines = encode(problem)
+    packed = encode(problem)
     order = sorted(topological(problem.parents), key=schedule.starts.__getitem__)
     chance, makespans = np.random.default_rng(abs(seed)), []
     for _ in range(min(max(_STEPS // count, _FEWEST), _MOST)):
         shared, own = chance.standard_normal(len(names))[task_of], chance.standard_normal(count)
         errors = CORRELATION**0.5 * shared + (1 - CORRELATION) ** 0.5 * own
         seconds = planned * np.exp(errors * np.where(errors < 0, below, above))
-        makespans.append(_replay(problem, schedule.nodes, order, seconds.tolist(), needs, timelines))
+        makespans.append(_replay(problem, schedule.nodes, order, seconds.tolist(), packed))
     low, high = np.quantile(makespans, [0.05, 0.95]).tolist()
     return min(low, schedule.makespan), max(high, schedule.makespan)
 
 
-def _replay(
-    problem: Problem, nodes: list[int], order: list[int], seconds: list[float], needs: list[int], lines: list[Timeline]
-) -> float:
+def _replay(problem: Problem, nodes: list[int], order: list[int], seconds: list[float], packed: Packed) -> float:
     """Each node starts its jobs in the planned order, as soon as their parents have ended and there is room."""
-    free, clocks, guards = [line.free[0] for line in lines], [0.0] * len(lines), lines[0].guards
+    needs, _, guards, lines = packed
+    free, clocks = [line.free[0] for line in lines], [0.0] * len(lines)
     running = [
-        [(end, later - earlier) for end, (earlier, later) in zip(line.times[1:-1], pairwise(line.free), strict=True)]
+        [(end, later - earlier) for end, (earlier, later) in zip(line.times[1:], pairwise(line.free), strict=True)]
         for line in lines
     ]
     ends = problem.release[:]
