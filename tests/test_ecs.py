@@ -10,10 +10,11 @@ import pytest
 from moto import mock_aws
 from test_job_sources import definition, read
 
-from ioprofile.cli import submit
+from ioprofile.cli import pack, submit
 from ioprofile.plan.jobs import Job
 from ioprofile.plan.saved import Plan, placement_of
 from ioprofile.schedulers.base import SchedulerError
+from ioprofile.schedulers.destination import destination
 from ioprofile.schedulers.ecs import Ecs
 from ioprofile.schedulers.ecs_api import EcsApi
 from ioprofile.schedulers.ecs_nodes import live_nodes
@@ -118,7 +119,7 @@ def test_submit_drain_and_read_back(cluster, tmp_path):
     assert live.nodes[0].capacity == {"cpus": 4, "memory": MEBIBYTES * MIB}
     assert {name: score.value for name, score in live.nodes[0].scores.items()} == {"cpu_score": 0.5}
     assert (live.running[0].node, live.running[0].cpus) == (first, 4)
-    assert {"8015/tcp", "22/tcp"} <= set(live.running[0].ports)
+    assert ("8015/tcp" in live.running[0].ports, "22/tcp" in live.nodes[0].reserved_ports) == (True, True)
     tasks = started(cluster, first)
     assert (len(tasks), validate(tasks), validate(started(cluster, second))) == (2, 16 * 64, MEBIBYTES)
 
@@ -216,9 +217,28 @@ def test_refused(more, cause):
 
 
 def test_another_region_is_another_destination(monkeypatch):
-    from ioprofile.schedulers.destination import in_full
-
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    first = destination("ecs")
+    monkeypatch.delenv("AWS_REGION")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
-    first = in_full("ecs", "cluster=a")
+    assert destination("ecs", cluster="default") == first
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    assert in_full("ecs", "cluster=a") != first
+    assert destination("ecs") != first
+
+
+def test_aws_region_wins_as_on_the_command_line(cluster, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    assert ":eu-west-1:" in EcsApi().call("create_cluster", clusterName="a")["cluster"]["clusterArn"]
+
+
+def test_pack_fills_an_instance_to_the_last_unit_and_avoids_its_reserved_ports(cluster, tmp_path):
+    small = {"name": "a", "image": "a", "cpu": 64, "memory": 16}
+    written = [{"family": f"j{number}", "containerDefinitions": [small]} for number in range(UNITS // 64)]
+    ssh = small | {"portMappings": [{"hostPort": 22, "containerPort": 22}]}
+    (tmp_path / "jobs.json").write_text(json.dumps([*written, {"family": "ssh", "containerDefinitions": [ssh]}]))
+    path = tmp_path / "plan.json"
+    assert pack.main([str(tmp_path / "jobs.json"), "--nodes", "ecs:default", "--plan", str(path)]) == 0
+    plan = json.loads(path.read_text())
+    assert (plan["cost"], plan["lower_bound"], plan["unplaced"][0]["resource"]) == (1, 1, "port 22/tcp")
+    assert submit.main([str(path), "--to", "ecs"]) == 0
+    assert validate(started(cluster, plan["rows"][0]["node"])) == 16 * len(written)

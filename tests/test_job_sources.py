@@ -134,3 +134,17 @@ LEVELS = "".join(f"x{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in
 def test_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "services: {a: {deploy: {placement: {max_replicas_per_node: 1}}}}",
+        definition(placementConstraints=[{"type": "memberOf", "expression": "attribute:zone == a"}]),
+    ],
+    ids=["compose", "ecs"],
+)
+def test_rules_of_placement_get_a_warning(tmp_path, text):
+    notes = []
+    read(tmp_path, text, notes)
+    assert "does not honour" in notes[0]

@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kubernetes_cluster import PODS, running_cluster, until
-from support import ROOT, ioprofile
+from support import ROOT, ioprofile, report
 
 from ioprofile.errors import InputError
 from ioprofile.node.profile import Node, Score
 from ioprofile.plan.saved import Placement, Plan, placement_of
 from ioprofile.schedulers.base import SchedulerError
+from ioprofile.schedulers.job_sources import read_any_jobs
 from ioprofile.schedulers.kubernetes import JOB_ANNOTATION, Kubernetes, pod_name
 from ioprofile.schedulers.kubernetes_jobs import jobs_from_manifests
 from ioprofile.schedulers.kubernetes_nodes import live_nodes
@@ -227,3 +228,53 @@ def test_pack_then_submit(cluster, tmp_path):
     planned = {row["id"]: row["node"] for row in json.loads(plan.read_text())["rows"]}
     assert (len(planned), len(set(planned.values()))) == (7, 2)
     until(lambda: nodes_by_job(cluster) == planned)
+
+
+def test_pods_that_serve_their_node_take_room_but_do_not_keep_it_on(cluster, tmp_path):
+    def serve(node, kind, port):
+        main = container(cpu="100m") | {"ports": [{"containerPort": port, "hostPort": port}]}
+        each = pod(f"{kind.lower()}-{node}", nodeName=node, containers=[main])
+        each["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": kind, "name": "x", "uid": "1"}]
+        cluster.call("POST", PODS, each)
+
+    for node, port in (("a", 80), ("b", 80), ("c", 81), ("d", 80)):
+        cluster.add_node(node)
+        serve(node, "DaemonSet", port)
+        serve(node, "Node", 82)
+    (tmp_path / "jobs.csv").write_text("id,image,cpus,ports\nweb,x,3.8,80\nlarge,x,3.9,\n")
+    plan = report("pack", tmp_path / "jobs.csv", "--nodes", "kubernetes:", "--plan", tmp_path / "plan.json")
+    assert ([row["node"] for row in plan["rows"]], plan["idle_nodes"]) == (["c"], ["a", "b", "d"])
+    assert [each["id"] for each in plan["unplaced"]] == ["large"]
+    name = report("submit", tmp_path / "plan.json", "--to", "kubernetes")["rows"][0]["key"]
+    assert until(lambda: cluster.call("GET", f"{PODS}/{name}")["spec"].get("nodeName")) == "c"
+    cluster.add_node("head", labels={"node-role.kubernetes.io/control-plane": ""})
+    serve("head", "Node", 6443)
+    assert {job.node for job in live_nodes("").running} == {"c", "head"}
+
+
+def test_ecs_tasks_that_fill_a_node_fit_it_as_pods(cluster, tmp_path):
+    cluster.add_node("full", cpu="1")
+    task = {"memory": "128", "containerDefinitions": [{"name": "a", "image": "x", "cpu": 64, "memory": 64}]}
+    (tmp_path / "tasks.json").write_text(json.dumps([task | {"family": f"t{number}"} for number in range(16)]))
+    report("pack", tmp_path / "tasks.json", "--nodes", "kubernetes:", "--plan", tmp_path / "plan.json")
+    report("submit", tmp_path / "plan.json", "--to", "kubernetes")
+    until(lambda: list(nodes_by_job(cluster).values()) == ["full"] * 16)
+
+
+def test_yes_and_no_are_read_as_kubectl_reads_them(cluster, tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a}\nspec:\n  suspend: no\n  template:\n    spec:\n"
+        "      {restartPolicy: Never, hostNetwork: Off, containers: [{name: a, image: a, tty: yes, args: ['no']}]}\n"
+    )
+    theirs = json.loads(cluster.kubectl("create", "--dry-run=client", "-ojson", "-f", tmp_path / "job.yaml").stdout)
+    (job,) = read_any_jobs(str(tmp_path / "job.yaml"), [])
+    assert job.origin["spec"] == theirs["spec"]["template"]["spec"]
+
+
+def test_what_changes_without_the_original_object_is_said():
+    notes, scheduler = [], Kubernetes()
+    jobs_from_manifests([pod("pending") | {"status": {"phase": "Pending"}}], "file", notes)
+    assert "second pod" in notes[0]
+    (job,) = read(workload("Job", "a", {"restartPolicy": "OnFailure"}, backoffLimit=2))
+    scheduler.requests(Plan("pack", IDENTITY, [placement_of(job, "n")], [], []))
+    assert "backoffLimit" in scheduler.notes[-1]

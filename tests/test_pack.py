@@ -285,3 +285,21 @@ def test_a_slow_node_gets_a_longer_time_limit(tmp_path):
     [row] = plan["rows"]
     assert row["node"] == "slow"
     assert row["time_limit_seconds"] > 6000
+
+
+def test_a_reserved_port_is_avoided_and_the_validator_knows_it():
+    job, nodes = Job("a", ports=("80/tcp",)), [Node("closed", reserved_ports=frozenset({"80/tcp"})), Node("open")]
+    assert packed([job], nodes).places == {"a": "open"}
+    assert list(overloads(nodes[0], [job])) == ["port 80/tcp"]
+
+
+def test_a_profiles_granularity_rounds_requests_up(tmp_path):
+    profile = {"name": "n", "capacity": {"cpus": 4}, "granularity": {"cpus": 2}}
+    (tmp_path / "jobs.csv").write_text("id,cpus\na,1\nb,1\nc,1\n")
+    args = ("pack", tmp_path / "jobs.csv", "--nodes", "-")
+    assert [row["cpus"] for row in report(*args, input=json.dumps(profile))["rows"]] == [2, 2]
+    assert "granularity" in ioprofile(*args, input=json.dumps(profile | {"granularity": {"cpus": 0}})).stderr
+
+
+def test_a_nodes_memory_without_a_unit_gets_a_warning(tables):
+    assert "n has 64 bytes of memory" in ioprofile(*tables("id,memory\na,1GiB\n", "name,memory\nn,64\n")).stderr

@@ -58,6 +58,8 @@ def test_jobs_run_where_and_as_planned_and_record_themselves(slurm, tmp_path):
     first = job(hostile, "n3", cpus=2, time_limit_seconds=61, resources={"res:widget": 1}, input_bytes=1234)
     first["command"] = "echo $SLURMD_NODENAME >> ran #\r\n#SBATCH --hold"
     plan = save(tmp_path, job("b", "n2", after=[hostile], task="second"), first)
+    rehearsal = ioprofile("submit", plan, "--to", "slurm", "--history", "runs.jsonl", "--dry-run")
+    assert "adds 96 MiB each to 2 jobs" in rehearsal.stderr
     rows = submit(plan, "--history", "runs.jsonl")
     shown = slurm.run("scontrol", "show", "job", rows[0]["name"]).split()
     assert {"CPUs/Task=2", "MinMemoryNode=196M", "TimeLimit=00:02:00"} <= set(shown)
@@ -93,6 +95,45 @@ def test_nothing_goes_twice_after_sigkill_with_a_request_under_way(slurm, tmp_pa
     assert [row["status"] for row in submit(plan)] == ["found", "sent"]
     assert [row["status"] for row in submit(plan)] == ["skipped"] * 2
     assert ran(slurm, tmp_path) == ["a", "b"]
+
+
+def test_a_users_own_filter_hides_no_job_from_a_rerun(slurm, tmp_path):
+    plan, journal = save(tmp_path, job("a", command="sleep 60")), tmp_path / "plan.json.journal"
+    env = os.environ | {"SBATCH_PARTITION": "main", "SQUEUE_PARTITION": "small"}
+    slurm.run("sbatch", "--nodelist=n1", "--exclusive", "--wrap=sleep 60")  # so that ours waits, and has no log yet
+    report("submit", plan, "--to", "slurm", env=env)
+    journal.write_text(journal.read_text().splitlines(keepends=True)[0])
+    assert report("submit", plan, "--to", "slurm", env=env)["rows"][0]["status"] == "found"
+
+
+def test_a_packed_plan_runs_at_once_on_nodes_with_threads_and_reserves(tmp_path, monkeypatch):
+    require(not missing(), missing())
+    threads = "Sockets=1 CoresPerSocket=2 ThreadsPerCore=2"
+    with slurm_cluster(n1=threads, n2=f"{threads} CoreSpecCount=1 MemSpecLimit=1024") as cluster:
+        monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
+        monkeypatch.chdir(tmp_path)
+        assert live_nodes("").nodes[1].capacity == {"cpus": 2, "memory": 3072 * MIB}
+        rows = "".join(f"j{index},{cpus},100 MB,sleep 60\n" for index, cpus in enumerate(["0.5", "", 1, 1, 1]))
+        (tmp_path / "jobs.csv").write_text("id,cpus,memory,command\n" + rows)
+        plan = report("pack", "jobs.csv", "--nodes", "slurm:", "--plan", "plan.json", "--time-limit", 0.5)
+        assert [(row["cpus"], row["memory_bytes"]) for row in plan["rows"]] == [(2, 96 * MIB)] * 4
+        submit("plan.json")
+        wait_for(lambda: cluster.run("squeue", "-h", "-o%T").split() == ["RUNNING"] * 4, "all the jobs to run")
+
+
+def test_the_recorder_imports_nothing_from_the_jobs_folder(tmp_path):
+    (tmp_path / "json.py").write_text("raise SystemExit('imported')")
+    plan = Plan("pack", "0" * 12, [Placement("a", "n1", command="true")], [], [])
+    script = Slurm("logs", history=str(tmp_path / "runs.jsonl")).requests(plan)[0].body["script"]
+    subprocess.run(["sh"], input=script, text=True, cwd=tmp_path, check=True)
+    assert json.loads((tmp_path / "runs.jsonl").read_text())["task"] == "a"
+
+
+def test_another_destination_gets_a_warning(slurm, tmp_path):
+    plan = save(tmp_path, job("a"))
+    submit(plan)
+    done = ioprofile("submit", plan, "--to", "slurm", "--dry-run", env=os.environ | {"SLURM_CONF": "other.conf"})
+    assert (slurm.env["SLURM_CONF"] in done.stderr, "sbatch" in done.stdout) == (True, True)
 
 
 def test_two_submits_at_once(slurm, tmp_path):
@@ -149,7 +190,8 @@ def test_live_nodes_and_draining(slurm, tmp_path):
 def test_bench_through_srun_gives_features_that_slurm_takes(slurm, tmp_path):
     rows = report("bench", "--slurm", "--parallel", 3, "--seconds", 3, "--engine", "builtin", "-o", "nodes")["rows"]
     assert {row["node"] for row in rows} == set(NODES)
-    assert json.loads((tmp_path / "nodes/n3.json").read_text())["capacity"]["memory"] == 2048 * MIB
+    profile = json.loads((tmp_path / "nodes/n3.json").read_text())
+    assert (profile["capacity"]["memory"], profile["granularity"]) == (2048 * MIB, {"cpus": 1, "memory": MIB})
     lines = [line.split(" ", 1) for line in ioprofile("nodes", "nodes", "--format", "slurm").stdout.splitlines()]
     settings = {name.removeprefix("NodeName="): rest for name, rest in lines}
     with slurm_cluster(**settings) as other:
@@ -173,6 +215,7 @@ def test_slurm_takes_the_flags_of_size(slurm, tmp_path):
     [
         ({"ports": ["80/tcp"]}, "host ports"),
         ({"image": "alpine"}, "image"),
+        ({"origin": {"system": "compose", "spec": {"build": "."}}}, "defined as a container"),
         ({"command": None}, "no command"),
         ({"node": "n1,n2"}, "one Slurm node"),
         ({"resources": {"res:gpu": 0.5}}, "whole number"),

@@ -67,10 +67,9 @@ def _check_files(config: Config) -> Node | None:
         if not os.path.isdir(folder):
             raise InputError(f"{folder} is not a folder: make it, or change dirs")
     if profile and profile.bench_time:
-        from ioprofile.node.bench import MAX_SECONDS, MIN_SECONDS
+        from ioprofile.node.bench import check_seconds
 
-        if not MIN_SECONDS <= profile.bench_time <= MAX_SECONDS:
-            raise InputError(f"bench_time must be from {MIN_SECONDS:g} to {MAX_SECONDS:g} seconds")
+        check_seconds(profile.bench_time, "bench_time", InputError)
     if profile and os.path.exists(profile.path):
         read_nodes(profile.path, [])  # a file that is no profile must not be replaced by one
     return read_nodes(profile.reference, [])[0] if profile and profile.reference else None

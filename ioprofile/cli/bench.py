@@ -12,7 +12,7 @@ from ioprofile.cli import output, values
 from ioprofile.cli.console import Parser, as_clause, note, note_all, progress
 from ioprofile.errors import IoprofileError, UsageError
 from ioprofile.files import atomic_write, check_writable
-from ioprofile.node.bench import DEFAULT_SECONDS, ENGINES, MAX_SECONDS, MIN_SECONDS, run_bench
+from ioprofile.node.bench import DEFAULT_SECONDS, ENGINES, check_seconds, run_bench
 from ioprofile.node.bench_disk import WORKLOADS
 from ioprofile.node.profile import Node, read_nodes, write_profile
 from ioprofile.report.records import write_csv, write_json
@@ -60,8 +60,7 @@ def build_parser() -> Parser:
 
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
-    if not MIN_SECONDS <= args.seconds <= MAX_SECONDS:
-        raise UsageError(f"{args.seconds:g} s is out of range: give --seconds from {MIN_SECONDS:g} to {MAX_SECONDS:g}")
+    check_seconds(args.seconds, "--seconds")
     if args.slurm:
         return _bench_cluster(args)
     if args.partition is not None or args.parallel is not None:
@@ -95,7 +94,7 @@ def _bench_cluster(args: argparse.Namespace) -> int:
         path = os.path.join(args.output, f"{node.name}.json")
         try:
             check_writable(path)
-            profile = bench_node(node, args.partition or "", options, args.seconds)
+            profile = bench_node(node, options, args.seconds)
             with atomic_write(path) as stream:
                 print(json.dumps(profile, indent=2), file=stream)
             return read_nodes(path, [])[0]

@@ -11,6 +11,7 @@ from ioprofile.cli.console import Parser, note, note_all, progress
 from ioprofile.errors import InputError, UsageError
 from ioprofile.plan.saved import Plan, read_plan
 from ioprofile.schedulers.base import Request, Scheduler
+from ioprofile.schedulers.destination import destination
 from ioprofile.schedulers.journal import Journal, deliver
 from ioprofile.text import some, visible
 
@@ -62,7 +63,8 @@ def main(argv: list[str]) -> int:
     if args.drain_idle:
         requests = [*requests, *scheduler.drain_requests(plan.idle_nodes)]
     note_all((*_left_out(plan, args.drain_idle), *scheduler.notes))
-    journal = Journal(f"{stem}.journal", plan.identity, args.to, _destination(args))
+    where = destination(args.to, args.namespace, args.context, args.cluster)
+    journal = Journal(f"{stem}.journal", plan.identity, args.to, where)
     rows: list[Row] = []
     try:
         (_rehearse if args.dry_run else _send)(scheduler, requests, journal, rows)
@@ -91,12 +93,6 @@ def _scheduler(args: argparse.Namespace, stem: str) -> Scheduler:
     return scheduler
 
 
-def _destination(args: argparse.Namespace) -> str:
-    if args.to == "slurm":  # not the partition: a rerun that corrects it must still skip what was sent
-        return os.environ.get("SLURM_CLUSTERS", "")
-    return " ".join(f"{name}={getattr(args, name)}" for name in _FLAGS[args.to] if getattr(args, name))
-
-
 def _left_out(plan: Plan, drains: bool) -> list[str]:
     sentences = []
     if plan.unplaced:
@@ -111,8 +107,14 @@ def _row(request: Request, status: str, name: str | None, text: str | None) -> R
     return {"key": request.key, "jobs": list(request.jobs), "status": status, "name": name, "request": text}
 
 
+def _note_other_destination(journal: Journal) -> None:
+    if others := sorted({where for key, where in journal.elsewhere.items() if key not in journal.sent}):
+        note(f"warning: this plan went to another destination before ({others[0]}): a job that is there too runs twice")
+
+
 def _rehearse(scheduler: Scheduler, requests: list[Request], journal: Journal, rows: list[Row]) -> None:
     journal.read()
+    _note_other_destination(journal)
     sent = dict(journal.sent)
     for request in requests:
         if request.key in sent:
@@ -131,6 +133,7 @@ def _send(scheduler: Scheduler, requests: list[Request], journal: Journal, rows:
         journal.locked(lambda: note(f"waiting for another submit of this plan, which holds {journal.path}")),
         progress("Submitting", len(requests)) as update,
     ):
+        _note_other_destination(journal)
         for request, status in deliver(scheduler, requests, journal):
             text = scheduler.show(request, journal.sent) if status == "sent" else None
             rows.append(_row(request, status, journal.sent[request.key], text))

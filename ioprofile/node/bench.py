@@ -18,7 +18,7 @@ from ioprofile.text import human_bytes
 
 ENGINES = ("auto", "tools", "builtin")
 DEFAULT_SECONDS = 36.0
-MIN_SECONDS, MAX_SECONDS = 3.0, 3600.0
+_MIN_SECONDS, _MAX_SECONDS = 3, 3600
 # Shares of the time. The file systems divide theirs.
 _LOOK, _CPU, _FLOPS, _MEMORY, _DISKS = 0.02, 0.11, 0.07, 0.09, 0.6
 _MIN_DISK_SECONDS = 1.0
@@ -36,7 +36,7 @@ def run_bench(
 ) -> Node:
     """The first folder's scores are the node's. `progress` is told the share that is done, from 0 to 1."""
     dirs = list(dict.fromkeys(os.path.abspath(folder) for folder in dirs))
-    _check(name, engine, seconds)
+    _check(name, engine)
     limits = {folder: scratch_limit(folder) for folder in dirs}
     # Folders on one mount of one device are measured once.
     first_on: dict[object, str] = {}
@@ -64,13 +64,16 @@ def run_bench(
     return node
 
 
-def _check(name: str, engine: str, seconds: float) -> None:
+def check_seconds(seconds: float, setting: str, error: type[IoprofileError] = UsageError) -> None:
+    if not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
+        raise error(f"a bench cannot take {seconds:g} s: give {setting} from {_MIN_SECONDS} to {_MAX_SECONDS}")
+
+
+def _check(name: str, engine: str) -> None:
     if not name.strip():
         raise UsageError("the node's name is empty: give one with --name")
     if engine not in ENGINES:
         raise UsageError(f"{engine!r} is no engine: choose from {', '.join(ENGINES)}")
-    if not MIN_SECONDS <= seconds <= MAX_SECONDS:
-        raise UsageError(f"the bench cannot take {seconds:g} s: give --seconds from {MIN_SECONDS:g} to {MAX_SECONDS:g}")
     missing = [tool for tool in ("sysbench", "fio") if not shutil.which(tool)]
     if engine == "tools" and missing:
         raise IoprofileError(f"--engine tools lacks {' and '.join(missing)}: install that, or use --engine builtin")

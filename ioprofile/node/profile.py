@@ -41,12 +41,16 @@ class Node:
     scores: dict[str, Score] = field(default_factory=dict)
     price: float | None = None
     details: dict[str, Any] = field(default_factory=dict)  # the rest of a profile, kept as it is
+    granularity: dict[str, int] = field(default_factory=dict)  # its scheduler gives cpus and memory in such multiples
+    reserved_ports: frozenset[str] = frozenset()  # held by a live node's own services, as "22/tcp"
 
 
 def write_profile(stream: TextIO, node: Node) -> None:
     scores = {name: score._asdict() for name, score in node.scores.items()}
     profile = {"format": FORMAT, "version": VERSION, "name": node.name, "capacity": node.capacity, "scores": scores}
-    json.dump(profile | ({} if node.price is None else {"price": node.price}) | node.details, stream, indent=2)
+    optional = {"price": node.price, "granularity": node.granularity or None}
+    profile |= {key: value for key, value in optional.items() if value is not None}
+    json.dump(profile | node.details, stream, indent=2)
     stream.write("\n")
 
 
@@ -66,6 +70,10 @@ def read_nodes(path: str, notes: list[str]) -> list[Node]:
         seen.add(node.name)
     if zero := next(((node, key) for node in nodes for key, each in node.scores.items() if not each.value), None):
         notes.append(f"{path}: a score of 0, such as {zero[1]} of {zero[0].name}, counts as not measured")
+    if tiny := next((node for node in nodes if 0 < node.capacity.get("memory", 0) < 1 << 20), None):
+        notes.append(
+            f"{path}: {tiny.name} has {tiny.capacity['memory']:g} bytes of memory: is a unit such as GiB missing?"
+        )
     return nodes
 
 
@@ -99,7 +107,10 @@ def _from_profile(profile: Any, path: str) -> Node:
             raise ValueError("its name is empty")
         capacity = {key: _figure(value) for key, value in details.pop("capacity", {}).items() if value is not None}
         scores = {key: _score(each) for key, each in details.pop("scores", {}).items() if each["value"] is not None}
-        return Node(name, capacity, scores, None if price is None else _figure(price), details)
+        granularity = details.pop("granularity", {})
+        if not all(type(step) is int and 0 < step < 2**53 for step in granularity.values()):
+            raise ValueError("a granularity is no whole number")
+        return Node(name, capacity, scores, None if price is None else _figure(price), details, granularity)
     except KeyError as error:
         raise InputError(f"{path} lacks the key {error}: make the profile again with `ioprofile bench`") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:

@@ -25,6 +25,7 @@ _MOST_DISK_KINDS = 6
 _LARGEST_SUM = 2.0**60
 _FINEST_SCALE = 10**9
 _FLOAT_ERROR = 1e-15
+_MILLICORES, _ECS_UNITS = 1000, 1024  # in a core
 _IO_SCALE, _IO_SLACK = 10**9, 1e-8  # the slack lets shares such as three thirds fill a disk
 
 
@@ -62,11 +63,31 @@ def with_requests(
             notes.append(f"the history gave the missing requests of {counted(sized, 'job')}")
         if far:
             notes.append(f"sizes are a guess for {_example(far, 'job')}, whose input is {FAR_INPUT}")
+    filled = _as_allocated(filled, nodes, notes)
     for name in ("cpus", "memory"):
         lacking = [job.id for job in filled if getattr(job, name) is None and not (job.node or _has_own_measure(job))]
         if lacking:
             notes.append(f"no request for {name} from {_example(lacking, 'job')}: counted as 0; give one, or --history")
     return filled, limits, notes
+
+
+def _as_allocated(jobs: list[Job], nodes: Sequence[Node], notes: list[str]) -> list[Job]:
+    """Rounds requests up as the nodes' scheduler will. No job runs there without a CPU."""
+    if not any(node.granularity for node in nodes):
+        return jobs
+    cpu_step, memory_step = (math.lcm(*(n.granularity.get(name, 1) for n in nodes)) for name in ("cpus", "memory"))
+    rounded = [
+        job
+        if job.node
+        else job._replace(
+            cpus=-(-(job.cpus or 1) // cpu_step) * cpu_step,
+            memory=job.memory and -(-job.memory // memory_step) * memory_step,
+        )
+        for job in jobs
+    ]
+    if raised := [job.id for job, new in zip(jobs, rounded, strict=True) if job.cpus != new.cpus]:
+        notes.append(f"the scheduler gives CPUs {cpu_step} at a time: rounded up for {_example(raised, 'job')}")
+    return rounded
 
 
 def _has_own_measure(job: Job) -> bool:
@@ -127,7 +148,7 @@ def resource_arrays(jobs: Sequence[Job], nodes: Sequence[Node]) -> tuple[list[st
     """
     notes: list[str] = []
     named = sorted({name for job in jobs for name in job.resources})
-    ports = _contested_ports(jobs)
+    ports = _contested_ports(jobs, nodes)
     if (len(jobs) + len(nodes)) * (len(named) + len(ports)) > MOST_CELLS:
         raise InputError(
             f"{len(named) + len(ports):,} resources and shared ports are too many for {counted(len(jobs), 'job')} on "
@@ -135,22 +156,27 @@ def resource_arrays(jobs: Sequence[Job], nodes: Sequence[Node]) -> tuple[list[st
         )
     columns = [*_amount_columns(jobs, nodes, named, notes)]
     columns += (column for measure in IO_MEASURES for column in _io_columns(jobs, nodes, measure, notes))
-    for holders, port in ports.items():
-        held = np.bincount(holders, minlength=len(jobs)).astype(float)
-        columns.append(_Column(f"port {port}", held, np.ones(len(nodes)), 1))
+    for (holders, closed), port in ports.items():
+        held, room = np.bincount(holders, minlength=len(jobs)).astype(float), np.ones(len(nodes))
+        room[list(closed)] = 0
+        columns.append(_Column(f"port {port}", held, room, 1))
     demand, capacity = (np.zeros((len(rows), len(columns)), np.int64) for rows in (jobs, nodes))
     for index, column in enumerate(columns):
         demand[:, index], capacity[:, index] = _whole(column)
     return [column.name for column in columns], demand, capacity, notes
 
 
-def _contested_ports(jobs: Sequence[Job]) -> dict[tuple[int, ...], str]:
-    """By the jobs that want them, so that a range is one column."""
-    holders = defaultdict(list)
+def _contested_ports(jobs: Sequence[Job], nodes: Sequence[Node]) -> dict[tuple[tuple[int, ...], ...], str]:
+    """By the jobs that want them and the nodes that reserve them, so that a range is one column."""
+    holders, closed = defaultdict(list), defaultdict(list)
     for index, job in enumerate(jobs):
         for port in set(job.ports):
             holders[port].append(index)
-    return {tuple(holders[port]): port for port in sorted(holders, reverse=True) if len(holders[port]) > 1}
+    for index, node in enumerate(nodes):
+        for port in node.reserved_ports:
+            closed[port].append(index)
+    contested = (port for port in sorted(holders, reverse=True) if len(holders[port]) > 1 or closed[port])
+    return {(tuple(holders[port]), tuple(closed[port])): port for port in contested}
 
 
 def _amount_columns(
@@ -161,12 +187,21 @@ def _amount_columns(
         if demand.any():
             capacity = np.array([node.capacity.get(name, math.inf) for node in nodes], float)
             _note_unlimited(name, nodes, capacity, notes)
-            yield _Column(name, demand, capacity, 1000 if name == "cpus" else 1)
+            yield _cpu_column(demand, capacity) if name == "cpus" else _Column(name, demand, capacity, 1)
     for name in named:
         demand, scale = np.array([job.resources.get(name, 0) for job in jobs], float), 1
         while scale < _FINEST_SCALE and demand.max() < _LARGEST_SUM and not _is_whole(demand * scale).all():
             scale *= 10
         yield _Column(name, demand, np.array([node.capacity.get(name, 0) for node in nodes], float), scale)
+
+
+def _cpu_column(demand: Reals, capacity: Reals) -> _Column:
+    """Rounded up to Kubernetes' thousandths of a core, unless a request is exact in ECS's units."""
+    most = _LARGEST_SUM / _ECS_UNITS
+    fine = np.minimum(demand, most)
+    is_exact = (demand >= most) | _is_whole(fine * _MILLICORES) | _is_whole(fine * _ECS_UNITS)
+    rounded = np.where(is_exact, demand, np.ceil(fine * _MILLICORES) / _MILLICORES)
+    return _Column("cpus", rounded, capacity, math.lcm(_MILLICORES, _ECS_UNITS))
 
 
 def _note_unlimited(name: str, nodes: Sequence[Node], capacity: Reals, notes: list[str]) -> None:

@@ -53,5 +53,5 @@ def overloads(node: Node, jobs: Sequence[Job]) -> Iterator[str]:
         share = math.fsum((getattr(job, name, 0) or 0) / value for job in jobs for name, value in scores)
         if share > 1 + _SHARE_ERROR and any(getattr(job, name, 0) for job in new for name, _ in scores):
             yield measure
-    holders = Counter(port for job in jobs for port in set(job.ports))
+    holders = Counter(port for job in jobs for port in set(job.ports)) + Counter(node.reserved_ports)
     yield from (f"port {port}" for port in sorted({port for job in new for port in job.ports}) if holders[port] > 1)

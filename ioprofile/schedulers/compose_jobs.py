@@ -89,6 +89,8 @@ def jobs_from_compose(documents: list[Any], label: str, notes: list[str]) -> lis
             if (room := room - len(job.after) * len(ids[name])) < 0:
                 raise ValueError(f"a file may have {MOST_DEPENDENCIES:,} dependencies between replicas at most")
             jobs += [job._replace(id=each) for each in ids[name]]
+            if _at(service, "deploy.placement"):
+                notes.append(f"{label}: the plan does not honour the deploy.placement of service {name!r}")
     if tiny := next((job for job in jobs if job.memory and job.memory < 1 << 20), None):
         notes.append(f"{label}: service {tiny.task!r} asks for {tiny.memory:g} bytes of memory: is a unit missing?")
     groups = _groups(services, label)

@@ -1,25 +1,44 @@
-"""Which cluster the environment points at, found without reaching it."""
+"""Which cluster the flags and the environment point at, found without reaching it."""
 
 import os
 import re
 from contextlib import suppress
 
-_AWS_CHOICES = ("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION")
 _CURRENT_CONTEXT = re.compile(r"""(?:^|[{,]\s*|^\s+(?="))"?current-context"?\s*:[ \t]*["']?([^"'\r\n]*)""", re.M)
 
 
-def in_full(to: str, chosen: str) -> str:
-    """`chosen` is what the user's flags say. Two destinations that are equal in full are one cluster."""
-    if to == "slurm":
+def destination(to: str, namespace: str | None = None, context: str | None = None, cluster: str | None = None) -> str:
+    """Two equal destinations are one cluster."""
+    parts: dict[str, str | None]
+    if to == "slurm":  # not the partition: a rerun that corrects it must still skip what was sent
         configuration = os.path.realpath(os.environ.get("SLURM_CONF") or "/etc/slurm/slurm.conf")
-        return f"{chosen} conf={os.environ.get('SLURM_CONF_SERVER', '')}{configuration}".lstrip()
-    if to == "kubernetes":
+        parts = {
+            "clusters": _first_set("SBATCH_CLUSTERS", "SLURM_CLUSTERS"),
+            "server": _first_set("SLURM_CONF_SERVER"),
+            "conf": configuration,
+        }
+    elif to == "kubernetes":
         paths = (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
         paths = [os.path.realpath(os.path.expanduser(path)) for path in paths if path]
-        if "context=" not in chosen:
-            chosen += f" context={_current_context(paths)}"
-        return f"{chosen} kubeconfig={os.pathsep.join(paths)}".lstrip()
-    return " ".join([chosen, *(f"{name}={os.environ[name]}" for name in _AWS_CHOICES if os.environ.get(name))]).lstrip()
+        context = context or _current_context(paths)
+        parts = {"namespace": namespace, "context": context, "kubeconfig": os.pathsep.join(paths)}
+    else:
+        parts = {
+            "cluster": cluster or "default",
+            "profile": _first_set("AWS_DEFAULT_PROFILE", "AWS_PROFILE"),
+            "region": aws_region(),
+            "endpoint": _first_set("AWS_ENDPOINT_URL_ECS", "AWS_ENDPOINT_URL"),
+        }
+    return " ".join(f"{name}={value}" for name, value in parts.items() if value)
+
+
+def aws_region() -> str | None:
+    """As the AWS command line chooses it. boto3 alone would ignore AWS_REGION."""
+    return _first_set("AWS_REGION", "AWS_DEFAULT_REGION")
+
+
+def _first_set(*variables: str) -> str | None:
+    return next(filter(None, map(os.environ.get, variables)), None)
 
 
 def _current_context(paths: list[str]) -> str:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from ioprofile.plan.saved import Placement, Plan
 from ioprofile.schedulers.base import Request, SchedulerError, Sent
-from ioprofile.schedulers.ecs_api import RESERVED_PORTS, EcsApi
+from ioprofile.schedulers.ecs_api import EcsApi
 from ioprofile.schedulers.ecs_definitions import LEAST_MIB, Fields, definition_of
 from ioprofile.schedulers.ecs_jobs import reserved
 
 MOST_CONTAINERS = 10
+_RESERVED_PORTS = frozenset(f"{port}/tcp" for port in (22, 2375, 2376, 51678, 51679, 51680))
 _MOST_BYTES = 60_000  # of a definition's 64 KiB, which leaves room for the last container
 _KEEPER = "ioprofile-wait"
 _INSTANCE = re.compile(r"(?:arn:[^/]+:container-instance/(?:[\w-]+/)?)?[0-9a-f-]{32,36}")
@@ -95,7 +96,7 @@ def _member(job: Placement) -> _Member:
             raise ValueError(f"it must wait for {job.after[0]!r}, and no ECS task waits for another")
         if job.start:
             raise ValueError("it is scheduled to start later, and ECS starts a task at once")
-        if taken := sorted(RESERVED_PORTS.intersection(job.ports)):
+        if taken := sorted(_RESERVED_PORTS.intersection(job.ports)):
             raise ValueError(f"ECS reserves the port {taken[0]}")
         definition = definition_of(job)
         if len(definition["containerDefinitions"]) > MOST_CONTAINERS or len(json.dumps(definition)) > _MOST_BYTES:

@@ -5,8 +5,7 @@ from typing import Any
 
 from ioprofile.extras import import_extra
 from ioprofile.schedulers.base import SchedulerError
-
-RESERVED_PORTS = frozenset(f"{port}/tcp" for port in (22, 2375, 2376, 51678, 51679, 51680))
+from ioprofile.schedulers.destination import aws_region
 
 
 class EcsApi:
@@ -16,7 +15,8 @@ class EcsApi:
     def _client(self, attempts: int) -> Any:
         if attempts not in self._clients:
             config = import_extra("botocore.config", "ecs", "ECS").Config(retries={"total_max_attempts": attempts})
-            self._clients[attempts] = import_extra("boto3", "ecs", "ECS").Session().client("ecs", config=config)
+            session = import_extra("boto3", "ecs", "ECS").Session(region_name=aws_region())
+            self._clients[attempts] = session.client("ecs", config=config)
         return self._clients[attempts]
 
     def call(self, action: str, **fields: Any) -> Any:

@@ -59,6 +59,8 @@ def jobs_from_definitions(documents: list[Any], label: str, notes: list[str]) ->
             if document.get("tags"):
                 definition = definition | {"tags": document["tags"]}
             jobs.append(_job(_without_nulls({key: definition[key] for key in definition if key not in _READ_ONLY})))
+            if definition.get("placementConstraints"):
+                notes.append(f"{label}: the plan does not honour the placementConstraints of {jobs[-1].id!r}")
     return jobs
 
 

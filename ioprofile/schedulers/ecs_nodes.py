@@ -5,7 +5,7 @@ from typing import Any
 from ioprofile.node.profile import Node, Score
 from ioprofile.plan.jobs import Job
 from ioprofile.schedulers.base import LiveNodes, SchedulerError
-from ioprofile.schedulers.ecs_api import RESERVED_PORTS, EcsApi
+from ioprofile.schedulers.ecs_api import EcsApi
 from ioprofile.schedulers.ecs_jobs import MIB, UNITS_PER_CPU
 
 _MOST_DESCRIBED = 100
@@ -39,15 +39,13 @@ def live_nodes(cluster: str | None = None) -> LiveNodes:
 def _add(live: LiveNodes, name: str, instance: dict[str, Any]) -> None:
     capacity, reserved = _resources(instance["registeredResources"])
     free, taken = _resources(instance["remainingResources"])  # its ports are those in use, not those left
-    live.nodes.append(Node(name, capacity, _scores(instance)))
+    live.nodes.append(Node(name, capacity, _scores(instance), reserved_ports=frozenset(reserved)))
     used = {key: max(0, amount - free.get(key, 0)) for key, amount in capacity.items()}
     busy = any(used.values()) or instance.get("runningTasksCount") or instance.get("pendingTasksCount")
     if busy or taken - reserved:
         gpus = {"res:gpu": used["res:gpu"]} if used.get("res:gpu") else {}
         job = Job(f"tasks on {name}", cpus=used.get("cpus"), memory=used.get("memory"), resources=gpus, node=name)
-        live.running.append(job._replace(ports=tuple(sorted(taken | reserved))))
-    elif own := sorted(reserved - RESERVED_PORTS):  # as a running job, they would keep the node from being idle
-        live.notes.append(f"container instance {name} reserves {', '.join(own)}, which the plan does not avoid")
+        live.running.append(job._replace(ports=tuple(sorted(taken - reserved))))
 
 
 def _resources(listed: list[dict[str, Any]]) -> tuple[dict[str, float], set[str]]:

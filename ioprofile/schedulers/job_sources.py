@@ -40,10 +40,11 @@ def _read_file(path: str, notes: list[str]) -> list[Job]:
     if is_json(text):
         documents = [parse_json(text, path)] if _JSON_KEY.search(text) else []
     elif path.lower().endswith((".yaml", ".yml")) or _YAML_KEY.search(text):
-        from ioprofile.schedulers.yaml_documents import parse_yaml
+        from ioprofile.schedulers.yaml_documents import as_kubectl_reads, parse_yaml
 
         if not (documents := parse_yaml(text, path)):
             return []
+        documents = [as_kubectl_reads(each) if _is_manifest(each) else each for each in documents]
     else:
         documents = []
     documents = [each for document in documents for each in (document if isinstance(document, list) else [document])]
@@ -61,10 +62,14 @@ def _read_file(path: str, notes: list[str]) -> list[Job]:
     return reader(documents, path, notes)
 
 
+def _is_manifest(document: Any) -> bool:
+    return isinstance(document, dict) and "apiVersion" in document
+
+
 def _reader_of(document: Any) -> Callable[[list[Any], str, list[str]], list[Job]] | None:
     if not isinstance(document, dict):
         return None
-    if "apiVersion" in document:
+    if _is_manifest(document):
         from ioprofile.schedulers.kubernetes_jobs import jobs_from_manifests
 
         return jobs_from_manifests

@@ -11,7 +11,6 @@ from typing import Any
 
 from ioprofile.errors import InputError, IoprofileError
 from ioprofile.schedulers.base import Request, Scheduler, SchedulerError
-from ioprofile.schedulers.destination import in_full
 
 FORMAT = "ioprofile.journal"
 VERSION = 1
@@ -27,9 +26,8 @@ class Journal:
         self.path = path
         self.sent: dict[str, str] = {}
         self.tried: set[str] = set()  # also at other destinations: two spellings may mean one cluster
-        self.elsewhere: set[str] = set()
-        self._scope = {"plan": plan, "to": to, "destination": in_full(to, destination)}
-        self._here = {self._scope["destination"], destination}  # older journals hold only what the flags said
+        self.elsewhere: dict[str, str] = {}  # the other destination at which a request was tried
+        self._scope = {"plan": plan, "to": to, "destination": destination}
         self._descriptor = -1
         self._is_torn = False
 
@@ -41,8 +39,8 @@ class Journal:
                     record = self._parse(line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n\0"), number)
                     if record and all(record[name] == self._scope[name] for name in ("plan", "to")):
                         self.tried.add(record["key"])
-                        if record["destination"] not in self._here:
-                            self.elsewhere.add(record["key"])
+                        if record["destination"] != self._scope["destination"]:
+                            self.elsewhere[record["key"]] = record["destination"]
                         elif record["name"] is not None:
                             self.sent[record["key"]] = record["name"]
         except FileNotFoundError:

@@ -14,7 +14,7 @@ from ioprofile.plan.saved import Placement, Plan
 from ioprofile.schedulers.base import Request, SchedulerError, Sent
 from ioprofile.schedulers.kubernetes_api import Api
 from ioprofile.schedulers.kubernetes_foreign import container_of
-from ioprofile.schedulers.kubernetes_pods import MALFORMED, NAMES, job_of_pod
+from ioprofile.schedulers.kubernetes_pods import MALFORMED, NAMES, job_of_pod, quantity
 
 PLAN_LABEL = "ioprofile/plan"
 JOB_ANNOTATION = "ioprofile/job"
@@ -141,6 +141,8 @@ class Kubernetes:
         if deadline := controller.get("activeDeadlineSeconds"):
             spec["activeDeadlineSeconds"] = min(deadline, spec.get("activeDeadlineSeconds") or deadline)
         self._note(f"the pods of a {kind} are made without it, so none is replaced if it fails or is evicted")
+        if kind == "Job" and spec.get("restartPolicy") == "OnFailure":
+            self._note("without its Job's backoffLimit, a pod with restartPolicy OnFailure is restarted without end")
 
 
 def pod_name(job_id: str, identity: str) -> str:
@@ -188,10 +190,13 @@ def _add_requests(spec: dict[str, Any], job: Placement) -> None:
         if stated.get(key):
             raise ValueError(f"the plan gives it {amount:g} {key}, and its manifest asks for {stated[key]:g}")
         name = theirs.get(key, key.removeprefix("res:"))
-        text = f"{math.ceil(round(amount * 1000, 6))}m" if key == "cpus" else str(math.ceil(amount))
+        resources = spec["containers"][0]["resources"] = dict(spec["containers"][0].get("resources") or {})
+        if not is_manifest and (limit := (resources.get("limits") or {}).get(name)):
+            amount = min(amount, float(quantity(limit)))  # an ECS task may reserve more than its container can use
+        # CPU rounds down, so that a node that the plan fills with ECS's finer units still holds its pods.
+        text = f"{max(1, math.floor(round(amount * 1000, 6)))}m" if key == "cpus" else str(math.ceil(amount))
         if key != "cpus" and not amount % (1 << 20):
             text = f"{int(amount) >> 20}Mi"
-        resources = spec["containers"][0]["resources"] = dict(spec["containers"][0].get("resources") or {})
         resources["requests"] = (resources.get("requests") or {}) | {name: text}
         if key not in theirs:
             if not _RESOURCE.fullmatch(name) or amount % 1:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ioprofile.plan.saved import Placement
+from ioprofile.schedulers.compose_jobs import limits, port_parts
+from ioprofile.schedulers.ecs_jobs import MIB, UNITS_PER_CPU, reserved
 
 # What is carried over, or was already used in planning. A dictionary names what may be inside.
 _SIZES = {"cpus": None, "memory": None}
@@ -56,9 +58,9 @@ def _refuse_extra(spec: Any, known: Mapping[str, Any], system: str) -> None:
         raise ValueError(f"its {system} definition has {', '.join(map(str, extra[:8]))}, which a pod would lose")
 
 
-def _limits(cpus: Any, memory_bytes: float | None) -> dict[str, Any]:
-    limits = {"cpu": str(cpus or ""), "memory": str(int(memory_bytes or 0) or "")}
-    return {"limits": {name: amount for name, amount in limits.items() if amount}} if cpus or memory_bytes else {}
+def _limits(cpus: float | None, memory_bytes: float | None) -> dict[str, Any]:
+    most = {"cpu": str(cpus or ""), "memory": str(int(memory_bytes or 0) or "")}
+    return {"limits": {name: amount for name, amount in most.items() if amount}} if cpus or memory_bytes else {}
 
 
 def _from_compose(service: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,28 +71,16 @@ def _from_compose(service: Mapping[str, Any]) -> dict[str, Any]:
     for port in service.get("ports") or ():
         if isinstance(port, dict):
             _refuse_extra(port, dict.fromkeys(("published", "target", "protocol", "mode")), "Compose")
-            ports.append(_port(port.get("published"), port["target"], port.get("protocol")))
-        else:
-            mapping, _, protocol = str(port).partition("/")
-            rest, _, inside = mapping.rpartition(":")
-            address, _, host = rest.rpartition(":")
-            ports.append(_port(host, inside, protocol) | ({"hostIP": address.strip("[]")} if address else {}))
-    limits = ((service.get("deploy") or {}).get("resources") or {}).get("limits") or {}
-    size, memory = limits.get("memory") or service.get("mem_limit"), None
-    if size:
-        if not (found := re.fullmatch(r"([\d.]+) ?([kmgt]?)i?b?", str(size).lower())):
-            raise ValueError(f"its memory limit is {size!r}")
-        memory = float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")
+        address, host, inside, protocol = port_parts(port)
+        ports.append(_port(host, inside, protocol) | ({"hostIP": address.strip("[]")} if address else {}))
     words = {ours: service.get(theirs) for ours, theirs in (("command", "entrypoint"), ("args", "command"))}
     return {key: shlex.split(each) if isinstance(each, str) else each for key, each in words.items()} | {
         "ports": ports,
-        "resources": _limits(limits.get("cpus") or service.get("cpus"), memory),
+        "resources": _limits(*limits(service)),
     }
 
 
 def _from_ecs(definition: Mapping[str, Any]) -> dict[str, Any]:
-    from ioprofile.schedulers.ecs_jobs import MIB, UNITS_PER_CPU, reserved
-
     _refuse_extra(definition, _ECS, "ECS")
     container, *others = definition["containerDefinitions"]
     if others or definition.get("networkMode", "bridge") not in ("bridge", "default"):

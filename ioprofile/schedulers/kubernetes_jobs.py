@@ -114,6 +114,8 @@ def _remarks(each: dict[str, Any], job: Job, count: int) -> Iterator[str]:
     if job.node:
         return
     spec = _template(each)["spec"]
+    if each["kind"] == "Pod" and each.get("status"):
+        yield "already waits in a cluster, so submit would make a second pod unless you delete the first"
     yield from (f"the plan does not honour {key}" for key in (*_UNHONOURED, "nodeName") if spec.get(key))
     claims = [volume for volume in spec.get("volumes") or () if "persistentVolumeClaim" in volume]
     if claims or each["spec"].get("volumeClaimTemplates"):

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ioprofile.node.profile import SCORES, Node, Score
+from ioprofile.plan.jobs import Job
 from ioprofile.schedulers.base import LiveNodes, SchedulerError
 from ioprofile.schedulers.kubernetes_api import Api
 from ioprofile.schedulers.kubernetes_pods import amounts, job_of_pod, quantity
 from ioprofile.schedulers.nfd import PREFIX
 
 _LEAST_LABEL = 50  # labels are whole numbers, so a smaller one may be more than 1% off
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 def live_nodes(argument: str) -> LiveNodes:
@@ -18,6 +20,7 @@ def live_nodes(argument: str) -> LiveNodes:
     api = Api(argument)
     nodes: dict[str, Node] = {}
     closed: dict[str, list[str]] = defaultdict(list)
+    control_plane = set()
     for each in api.items("/api/v1/nodes"):
         name = each["metadata"]["name"]
         if reason := _why_closed(each):
@@ -26,6 +29,8 @@ def live_nodes(argument: str) -> LiveNodes:
         offered = amounts({key: quantity(amount) for key, amount in each["status"].get("allocatable", {}).items()})
         capacity = {"cpus": 0.0, "memory": 0.0} | {k: v for k, v in offered.items() if v or k == "disk"}
         nodes[name] = Node(name, capacity, _scores(each["metadata"].get("labels", {})))
+        if _CONTROL_PLANE in each["metadata"].get("labels", {}):
+            control_plane.add(name)
     notes = [
         f"left out {len(names)} Kubernetes node(s), {reason}: {', '.join(names[:5])}"
         for reason, names in closed.items()
@@ -40,8 +45,22 @@ def live_nodes(argument: str) -> LiveNodes:
             job = job_of_pod("{namespace}/{name}".format_map(pod["metadata"]), pod["spec"])
             slot = {"res:pods": 1.0} if "res:pods" in nodes[name].capacity else {}
             resources = {**job.resources, **slot}
-            running.append(job._replace(node=name, cpus=job.cpus or 0.0, memory=job.memory or 0.0, resources=resources))
+            job = job._replace(node=name, cpus=job.cpus or 0.0, memory=job.memory or 0.0, resources=resources)
+            owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
+            # A static pod is owned by its node. Those of the control plane must keep their node on.
+            if "DaemonSet" in owners or ("Node" in owners and name not in control_plane):
+                _set_aside(nodes[name], job)
+            else:
+                running.append(job)
     return LiveNodes(list(nodes.values()), running, notes)
+
+
+def _set_aside(node: Node, pod: Job) -> None:
+    """A pod that only serves its node takes room there, but is no reason to keep the node."""
+    for name, amount in {"cpus": pod.cpus, "memory": pod.memory, "disk": pod.disk, **pod.resources}.items():
+        if amount and name in node.capacity:
+            node.capacity[name] = max(0.0, round(node.capacity[name] - amount, 3))
+    node.reserved_ports |= frozenset(pod.ports)
 
 
 def _why_closed(node: Mapping[str, Any]) -> str | None:

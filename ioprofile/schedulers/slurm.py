@@ -6,7 +6,6 @@ import math
 import os
 import re
 import shlex
-import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 from ioprofile.plan.saved import Placement, Plan
 from ioprofile.schedulers import sbatch_flags, task_sizes
 from ioprofile.schedulers.base import Request, SchedulerError, Sent
-from ioprofile.schedulers.slurm_client import call
+from ioprofile.schedulers.slurm_client import IOPROFILE, call
 from ioprofile.schedulers.slurm_features import is_node_name
 from ioprofile.text import counted
 
@@ -133,11 +132,17 @@ class Slurm:
                 "plan the remaining jobs again"
             )
 
+    def _memory(self, job: Placement) -> float | None:
+        return self._default_memory if job.memory_bytes is None else job.memory_bytes
+
+    def _needs_room_to_record(self, job: Placement) -> bool:
+        memory = self._memory(job)
+        return bool(self._history) and memory is not None and memory < _LARGE_BYTES
+
     def _flags(self, job: Placement, key: str) -> list[str]:
-        memory, seconds = job.memory_bytes, job.time_limit_seconds
-        memory = self._default_memory if memory is None else memory
-        if self._history and memory and memory < _LARGE_BYTES:
-            memory += _RECORDER_BYTES
+        memory, seconds = self._memory(job), job.time_limit_seconds
+        if self._needs_room_to_record(job):
+            memory = (memory or 0) + _RECORDER_BYTES
         sizes = task_sizes.Request(
             cpus=task_sizes.whole(job.cpus or 1, 1),
             disk=None,
@@ -159,7 +164,7 @@ class Slurm:
             record = [f"--history={self._history}", f"--task={job.task or job.id}"]
             if job.input_bytes is not None:
                 record.append(f"--input-bytes={job.input_bytes:.0f}")
-            words = [sys.executable, "-m", "ioprofile", "run", *record, "--", *words]
+            words = [*IOPROFILE, "run", *record, "--", *words]
         return f"#!/bin/sh\nexec {' '.join(map(_quote, words))}\n"
 
     def _notes(self, jobs: Sequence[Placement]) -> list[str]:
@@ -172,6 +177,10 @@ class Slurm:
             counts["Slurm gives whole CPUs: rounded up for {}, so jobs may queue for their node"] += bool(
                 (job.cpus or 0) % 1
             )
+            counts[
+                f"--history adds {_RECORDER_BYTES >> 20} MiB each to {{}}, for the recorder: the plan did not keep "
+                "that room, so on a full node some will queue"
+            ] += self._needs_room_to_record(job)
             counts["Slurm reserves no disk space: only the plan keeps room for {}"] += bool(job.disk_bytes)
         return [sentence.format(counted(count, "job")) for sentence, count in counts.items() if count]
 
@@ -191,6 +200,8 @@ def _running_jobs(plan: Plan) -> set[str]:
 def _obstacle(job: Placement, known: set[str]) -> str | None:
     if job.image:
         return "has an image, which sbatch cannot run: start the container in its command, or use another --to"
+    if job.origin:
+        return "was defined as a container, whose settings sbatch cannot carry: use another --to"
     if job.ports:
         return "has host ports, which Slurm cannot reserve: remove them, or use another --to"
     if not (job.command and job.command.strip()):

@@ -1,18 +1,26 @@
 """Slurm's own programs, which know how to find the cluster and sign in."""
 
+import os
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 
 from ioprofile.schedulers.base import SchedulerError
 
+# Starts ioprofile on a node. With `-m`, a random.py in the job's folder would be imported in place of Python's own.
+IOPROFILE = (sys.executable, "-c", "import sys; sys.path = [*filter(None, sys.path)]; import ioprofile.__main__")
+# A user's defaults for these programs, such as SQUEUE_PARTITION, would hide jobs and nodes from us.
+_FILTERS = ("SQUEUE_", "SINFO_", "SACCT_")
+
 
 def call(words: Sequence[str], script: str = "") -> str:
     """Its standard output. There is no time-out here: Slurm's programs have their own."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
     try:
         # With close_fds off, the program shares the journal's lock, which is our only inheritable descriptor.
         done = subprocess.run(
-            words, input=script, capture_output=True, encoding="utf-8", errors="replace", close_fds=False
+            words, input=script, capture_output=True, encoding="utf-8", errors="replace", close_fds=False, env=env
         )
     except FileNotFoundError:
         raise SchedulerError(f"{words[0]} is not installed: run this on a login node of the Slurm cluster") from None

@@ -3,21 +3,22 @@
 import json
 import math
 import re
-import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ioprofile.node.profile import Node
 from ioprofile.plan.jobs import Job
 from ioprofile.schedulers.base import LiveNodes, SchedulerError
-from ioprofile.schedulers.slurm_client import call
+from ioprofile.schedulers.slurm_client import IOPROFILE, call
 from ioprofile.schedulers.task_sizes import MEBIBYTE
+from ioprofile.text import some
 from ioprofile.units import parse_amount
 
 _FIELDS = ("NodeList", "Partition", "Available", "StateLong", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed")
 # Of sinfo's suffixes, ~ # % ! are power saving, from which Slurm wakes a node; * $ @ ^ keep work away.
 _TAKES_WORK = re.compile(r"(idle|mixed|allocated|completing|planned)[+~#%!-]?")
+_SETTING = re.compile(r" (Sockets|CoresPerSocket|CoreSpecCount|MemSpecLimit)=(\d+)")
 _WAIT_SECONDS = 60  # for a busy node to be free
 
 
@@ -28,6 +29,7 @@ def live_nodes(argument: str) -> LiveNodes:
     running = []
     closed: dict[str, str] = {}
     in_default = set()
+    settings = _settings()
     for line in call([*words, *([f"--partition={argument}"] if argument else [])]).splitlines():
         try:
             name, partition, available, state, cpus, memory, taken, gres, gres_used = line.split("|")[: len(_FIELDS)]
@@ -37,9 +39,13 @@ def live_nodes(argument: str) -> LiveNodes:
             if partition.endswith("*"):
                 in_default.add(name)
             if name in nodes:
+                if partition.endswith("*"):
+                    nodes[name].details["partition"] = partition[:-1]
                 continue
             busy, _, _, total = map(float, cpus.split("/"))
-            nodes[name] = Node(name, {"cpus": total, "memory": float(memory) * MEBIBYTE, **_resources(gres)})
+            nodes[name] = _node(name, int(total), int(memory), settings.get(name, {}))
+            nodes[name].capacity |= _resources(gres)
+            nodes[name].details["partition"] = partition.removesuffix("*")
             if busy:
                 running.append(
                     Job(
@@ -57,28 +63,45 @@ def live_nodes(argument: str) -> LiveNodes:
         raise SchedulerError(f"no node of {where} takes work: see `sinfo`")
     notes = []
     if left := [f"{name} ({state})" for name, state in closed.items() if name not in nodes]:
-        notes.append(f"left out, as Slurm gives them no work: {_some(left)}")
+        notes.append(f"left out, as Slurm gives them no work: {some(left)}")
     if not argument and (others := [name for name in nodes if name not in in_default]):
-        notes.append(f"outside the default partition, so submit needs --partition for them: {_some(others)}")
+        notes.append(f"outside the default partition, so submit needs --partition for them: {some(others)}")
     return LiveNodes(list(nodes.values()), running, notes)
 
 
-def bench_node(node: Node, partition: str, options: Sequence[str], seconds: float) -> dict[str, Any]:
+def _settings() -> dict[str, dict[str, int]]:
+    """What sinfo cannot show, by node."""
+    found = {}
+    for line in call(["scontrol", "--all", "--oneliner", "show", "nodes"]).splitlines():
+        if name := re.match(r"NodeName=(\S+)", line):
+            # The first of each, since a comment or a reason may hold any text.
+            found[name[1]] = {key: int(value) for key, value in reversed(_SETTING.findall(line))}
+    return found
+
+
+def _node(name: str, cpus: int, mebibytes: int, settings: Mapping[str, int]) -> Node:
+    """Without what Slurm keeps for the system. Jobs never share a core, however many CPUs it counts as."""
+    cores = settings.get("Sockets", 0) * settings.get("CoresPerSocket", 0)
+    per_core = max(1, cpus // (cores or cpus or 1))
+    cpus -= settings.get("CoreSpecCount", 0) * per_core
+    mebibytes -= settings.get("MemSpecLimit", 0)
+    capacity = {"cpus": float(cpus), "memory": float(mebibytes * MEBIBYTE)}
+    return Node(name, capacity, granularity={"cpus": per_core, "memory": MEBIBYTE})
+
+
+def bench_node(node: Node, options: Sequence[str], seconds: float) -> dict[str, Any]:
     """The profile that `ioprofile bench` gives with the node to itself, with the capacity that Slurm hands out."""
     words = ["srun", "--job-name=ioprofile-bench", f"--nodelist={node.name}", "--nodes=1", "--ntasks=1", "--quiet"]
     words += ["--exclusive", "--mem=0", f"--cpus-per-task={node.capacity['cpus']:.0f}", f"--immediate={_WAIT_SECONDS}"]
-    words += [f"--time={math.ceil(seconds / 30) + 5}", *([f"--partition={partition}"] if partition else [])]
-    answer = call([*words, sys.executable, "-m", "ioprofile", "bench", f"--name={node.name}", *options, "-o", "-"])
+    words += [f"--time={math.ceil(seconds / 30) + 5}", f"--partition={node.details['partition']}"]
+    answer = call([*words, *IOPROFILE, "bench", f"--name={node.name}", *options, "-o", "-"])
     try:
         profile: dict[str, Any] = json.loads(answer[answer.index("{") :])  # a site's prolog may print first
         profile["capacity"] |= node.capacity
+        profile["granularity"] = node.granularity
     except (ValueError, KeyError):
         raise SchedulerError("srun gave no profile: run `ioprofile bench` on the node to see why") from None
     return profile
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
 def _resources(text: str) -> dict[str, float]:

@@ -12,6 +12,7 @@ LARGEST_TEXT = 32 << 20
 MOST_REPEATED = 2_000_000  # values that aliases may add; a long text counts as several
 _DEEPEST = 100
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_OLD_BOOLEANS = dict.fromkeys(("y", "yes", "on"), True) | dict.fromkeys(("n", "no", "off"), False)
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d{0,30})")
 _OCTAL = re.compile(r"0o?([0-7]{1,11})")
 _FLOAT = re.compile(r"[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -35,6 +36,18 @@ class WrittenOctal(int):
 
     def __str__(self) -> str:
         return self.text
+
+
+class _Switch(str):
+    """An unquoted yes, no, on or off: text to Compose, and a boolean to kubectl."""
+
+
+def as_kubectl_reads(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: as_kubectl_reads(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(as_kubectl_reads, value))
+    return _OLD_BOOLEANS[value.lower()] if isinstance(value, _Switch) else value
 
 
 def parse_yaml(text: str, label: str) -> list[Any]:
@@ -128,6 +141,8 @@ class _Builder:
 def _scalar(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
+    if text.lower() in _OLD_BOOLEANS:
+        return _Switch(text)
     if _INTEGER.fullmatch(text):
         return int(text)
     if octal := _OCTAL.fullmatch(text):
