@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -12,17 +13,20 @@ import urllib.request
 import uuid
 from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 from ebpf_support import PUT, child_cgroup
 from live_support import started, the_one_error, wait_until
 from prometheus_client.parser import text_string_to_metric_families
-from support import IOPROFILE, ROOT, ioprofile, require_ebpf, require_program
+from support import IOPROFILE, ROOT, ioprofile, require, require_ebpf, require_program
 
 from ioprofile.aggregate.roles import load_roles
 from ioprofile.aggregate.table import CallsTable, Coverage, Row
+from ioprofile.collectors.process import Process
 from ioprofile.node.agent.config import read_config
 from ioprofile.node.agent.totals import Totals
 from ioprofile.node.agent.upkeep import Upkeep
+from ioprofile.node.fingerprint import fingerprint
 
 SERVE = 'scan_interval = 0.1\nroles = "roles.toml"\n[publish]\nlisten = "127.0.0.1:0"\n'
 ROLE = 'led"ger\\'
@@ -45,8 +49,9 @@ def settings(folder, text):
 
 
 @contextmanager
-def agent(folder, text):
-    with started(*IOPROFILE, "agent", "-c", settings(folder, SERVE + text), stderr=subprocess.PIPE, text=True) as child:
+def agent(folder, text, wrapper=()):
+    command = [*wrapper, *IOPROFILE, "agent", "-c", settings(folder, SERVE + text)]
+    with started(*command, stderr=subprocess.PIPE, text=True) as child:
         while "serving " not in (line := child.stderr.readline()):
             assert line
         yield line.split()[-1]
@@ -64,13 +69,13 @@ def name():
 
 
 @contextmanager
-def service(folder, name):
+def service(folder, name, wrapper=()):
     """Gives a function that runs a line of Python in it."""
     code = f"import os, sys\n{PUT}\nprint(flush=True)\nfor line in sys.stdin: exec(line); print(flush=True)"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with suppress(FileExistsError):
         (folder / name).symlink_to(os.path.realpath(sys.executable))
-    with started(folder / name, "-SI", "-c", code, cwd=folder, **pipes) as child:
+    with started(*wrapper, folder / name, "-SI", "-c", code, cwd=folder, **pipes) as child:
 
         def do(line):
             child.stdin.write(f"{line}\n".encode())
@@ -141,6 +146,39 @@ def test_proc_counts_a_reaped_child_once_and_invents_no_roles(tmp_path, name):
         assert "role=" not in fetch(url)
 
 
+def with_capabilities(*names):
+    require(os.geteuid() == 0, "choosing capabilities needs root")
+    kept = "".join(f",+{name}" for name in names)
+    return [require_program("setpriv"), "--no-new-privs", "--inh-caps=-all", f"--bounding-set=-all{kept}"]
+
+
+def test_where_ebpf_is_refused_auto_uses_proc_and_ebpf_is_an_error(tmp_path, name):
+    bare, watch = with_capabilities(), f'[[watch]]\nprocess = "{name}"\n'
+    with agent(tmp_path, watch, bare) as url, service(tmp_path, name, bare) as do:
+        reaches(url, 1, "watch_processes")
+        do("put('a.ledger', 3, 10**6)")
+        wait_until(lambda: value(fetch(url), "proc_bytes_total", operation="write") // 10**6 == 3)
+        assert ("ioprofile_io_" in fetch(url), value(fetch(url), "watch_traced_processes")) == (False, 0)
+    command = [*bare, *IOPROFILE, "agent", "--once", "-c", settings(tmp_path, watch + 'collector = "ebpf"')]
+    assert "doctor" in the_one_error(subprocess.run(command, capture_output=True, text=True))
+
+
+def test_what_proc_keeps_closed_is_unknown_and_not_zero(tmp_path, name):
+    with agent(tmp_path, f'[[watch]]\nprocess = "{name}"', with_capabilities()) as url, service(tmp_path, name):
+        reaches(url, 1, "watch_unreadable_processes")
+        assert "ioprofile_proc_" not in fetch(url)
+
+
+def test_four_capabilities_are_enough_for_ebpf(tmp_path, name):
+    require_ebpf()
+    few = with_capabilities("bpf", "perfmon", "sys_ptrace", "dac_read_search")
+    with agent(tmp_path, f'[[watch]]\nprocess = "{name}"', few) as url, service(tmp_path, name) as do:
+        reaches(url, 1, "watch_traced_processes")
+        do("put('a.ledger', 100, 7)")
+        reaches(url, 700, "io_bytes_total", role=ROLE, operation="write")
+        wait_until(lambda: value(fetch(url), "proc_bytes_total", operation="write") >= 700)
+
+
 def test_labels_are_bounded_and_nothing_is_lost_or_falls():
     chance, totals, moved = random.Random(5), Totals(load_roles(None), 4), 0
     for _ in range(200):
@@ -185,6 +223,36 @@ def test_sigterm_ends_a_bench_and_leaves_nothing(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["agent.toml", "io.prom", "roles.toml"]
 
 
+def test_sigkill_ends_a_bench_too_and_leaves_nothing(tmp_path):
+    (tmp_path / "tmp").mkdir()
+    path = settings(tmp_path, SERVE + '[profile]\npath = "node.json"\nmax_busy = 1\nbench_time = 600')
+    with started(*IOPROFILE, "agent", "-c", path, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}) as child:
+        wait_until(lambda: any("bench" in each.cmdline() for each in psutil.Process(child.pid).children()))
+        bench = Process.at(psutil.Process(child.pid).children()[0].pid)
+        child.kill()
+        wait_until(lambda: not bench.is_running())
+    assert os.listdir(tmp_path / "tmp") == []
+
+
+def test_a_profile_is_stale_when_another_folder_comes_first(tmp_path):
+    dirs = [str(tmp_path), str(tmp_path.parent)]
+    profile = {"name": "n", "scores": {}, "measured": time.time(), "fingerprint": fingerprint(dirs)}
+    (tmp_path / "node.json").write_text(json.dumps(profile))
+    for order in (dirs, dirs[::-1]):
+        config = read_config(str(settings(tmp_path, f'[profile]\npath = "node.json"\ndirs = {order}')))
+        assert (Upkeep(config.profile, print).why_stale is None) == (order == dirs)
+
+
+def test_a_profile_made_outside_a_sandbox_is_fresh_inside(tmp_path):
+    require(os.geteuid() == 0, "a mount needs root")
+    profile = {"name": "n", "scores": {}, "measured": time.time(), "fingerprint": fingerprint([str(tmp_path)])}
+    (tmp_path / "node.json").write_text(json.dumps(profile))
+    path = settings(tmp_path, '[profile]\npath = "node.json"\nrefresh = false')
+    bound = [require_program("unshare"), "--mount", "sh", "-c", 'mount --bind "$0" "$0" && exec "$@"', tmp_path]
+    metrics = subprocess.check_output([*bound, *IOPROFILE, "agent", "--once", "-c", path], text=True)
+    assert "ioprofile_agent_profile_stale 0" in metrics
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -212,6 +280,8 @@ def test_the_files_to_deploy_are_valid(tmp_path):
     embedded = (ROOT / "deploy/daemonset.yaml").read_text().partition("agent.toml: |")[2].partition("---")[0]
     assert read_config(str(settings(tmp_path, embedded))).nfd
     assert read_config(str(settings(tmp_path, "[profile]"))).listen == ("127.0.0.1", 9745)
+    (nfd,) = re.findall('nfd = "(.*)/', (ROOT / "deploy/agent.toml").read_text())
+    assert f"ReadWritePaths=-{nfd}\n" in (ROOT / "deploy/ioprofile-agent.service").read_text()
     unit = shutil.copy(ROOT / "deploy/ioprofile-agent.service", tmp_path)
     done = subprocess.run([require_program("systemd-analyze"), "verify", "--man=no", unit], capture_output=True)
     assert (done.returncode, b"ioprofile-agent" in done.stderr) == (0, False), done.stderr

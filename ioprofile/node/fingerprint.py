@@ -42,7 +42,8 @@ def _file_system(folder: str) -> str:
     mount = capacity.mount_of(folder)
     options = ",".join(sorted(set(filter(_SPEED_OPTIONS.fullmatch, mount.options.split(",")))))
     size = _roughly(status.f_blocks * status.f_frsize)
-    return f"{mount.source} on {mount.point} type {mount.type} ({options}), {size}"
+    # Not the mount point: a service's sandbox or a container binds the same folder as a mount of its own.
+    return f"{mount.source} type {mount.type} ({options}), {size}"
 
 
 def _roughly(size: int) -> str:

@@ -32,7 +32,8 @@ def watch_families(watches: Sequence[Watch]) -> Iterator[Metric]:
         family = CounterMetricFamily(f"ioprofile_proc_{figure}", meaning, labels=("watch", "operation"))
         for watch in watches:
             for operation, counter in zip(("read", "write"), counters, strict=True):
-                family.add_metric((watch.config.name, operation), watch.proc.totals[counter])
+                if counter in watch.proc.totals:  # until a process could be read, it is unknown and not 0
+                    family.add_metric((watch.config.name, operation), watch.proc.totals[counter])
         yield family
     yield from _health(watches)
 

@@ -10,9 +10,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
+from ioprofile.collectors.ptrace import end_with_parent
 from ioprofile.errors import IoprofileError
 from ioprofile.files import atomic_write
 from ioprofile.node.agent.config import ProfileConfig
@@ -44,12 +46,12 @@ class Upkeep:
         """Reads the profile, which someone else may have replaced, and judges it."""
         try:
             self.node = node = read_nodes(self._config.path, [])[0]
-            current = json.loads(json.dumps(fingerprint(list(self._config.dirs))))
+            current = fingerprint(self._config.dirs)
         except (IoprofileError, OSError):
             self.why_stale = "it is missing or cannot be checked"
             return
         measured = measured_at(node)
-        if node.details.get("fingerprint") != current:
+        if json.dumps(node.details.get("fingerprint")) != json.dumps(current):  # the order of the folders counts too
             self.why_stale = "the hardware, the kernel or the mounts have changed"
         elif self._config.name not in (None, node.name):
             self.why_stale = "the node has another name"
@@ -80,9 +82,15 @@ class Upkeep:
         flags = {"name": config.name, "engine": config.engine, "seconds": config.bench_time}
         command = [sys.executable, "-m", "ioprofile", "bench", *(f"--dir={each}" for each in config.dirs)]
         command += [f"--{flag}={value}" for flag, value in flags.items() if value]
-        with tempfile.TemporaryDirectory(prefix="ioprofile-") as folder, tempfile.TemporaryFile() as errors:
-            result, quiet = f"{folder}/node.json", subprocess.DEVNULL
-            child = subprocess.Popen([*command, "-o", result], stdin=quiet, stdout=quiet, stderr=errors, cwd="/")
+        with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as errors:
+            child = subprocess.Popen(
+                [*command, "-o", "-"],
+                stdin=subprocess.DEVNULL,
+                stdout=result,
+                stderr=errors,
+                cwd="/",
+                preexec_fn=partial(end_with_parent, os.getpid()),
+            )
             try:
                 is_undisturbed = self._wait_for(child)
             finally:
@@ -94,9 +102,10 @@ class Upkeep:
                 errors.seek(0)
                 last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise IoprofileError(last_line.removeprefix("ioprofile: ") or f"bench ended with {child.returncode}")
-            node = read_nodes(result, [])[0]
-        node.price = self.node.price if self.node else None  # a person's addition, which no bench knows
-        node.capacity |= {k: v for k, v in (self.node.capacity if self.node else {}).items() if k.startswith("res:")}
+            node = read_nodes(f"/proc/self/fd/{result.fileno()}", [])[0]
+        if self.node:  # what a person or a scheduler added, and no bench knows
+            node.price, node.granularity = self.node.price, self.node.granularity
+            node.capacity |= {name: amount for name, amount in self.node.capacity.items() if name.startswith("res:")}
         with atomic_write(config.path) as stream:
             write_profile(stream, node)
         for warning in node.details.get("warnings", ()):
