@@ -89,3 +89,10 @@ def test_an_interrupt_reaches_the_command_and_we_still_report(tmp_path, ending):
     os.close(keyboard)
     os.close(terminal)
     assert total(json.loads((tmp_path / "report").read_text()), "bytes", "write", tmp_path / "out") == 5
+
+
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_command_gets_the_environment_unchanged(locale):
+    given = {"PATH": os.environ["PATH"], **locale}
+    done = ioprofile("run", "--collector", "strace", "--", "env", env=given)
+    assert dict(line.split("=", 1) for line in done.stdout.splitlines()) == given

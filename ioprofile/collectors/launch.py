@@ -7,6 +7,7 @@ import select
 import signal
 from typing import NoReturn
 
+from ioprofile.collectors.process import proc_text
 from ioprofile.collectors.ptrace import allow_tracing_by
 from ioprofile.collectors.target import by_pid
 from ioprofile.errors import CaptureError
@@ -85,10 +86,19 @@ def _is_in_foreground() -> bool:
         return False
 
 
+def _restore_locale() -> None:
+    """In the C locale Python sets LC_CTYPE for itself, which would change what grep, sed or wc do."""
+    os.environ.pop("LC_CTYPE", None)
+    for name, _, value in (entry.partition("=") for entry in proc_text("self/environ").split("\0")):
+        if name == "LC_CTYPE":
+            os.environ[name] = value
+
+
 def _exec_at_gate(command: list[str], gate: int, news: int) -> NoReturn:
     try:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
+        _restore_locale()
         allow_tracing_by(os.getppid())
         os.write(news, b"r")
         poll = select.poll()  # a read would be counted as the command's own

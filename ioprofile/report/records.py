@@ -1,6 +1,7 @@
 """JSON and CSV, for every command."""
 
 import csv
+import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TextIO
@@ -29,6 +30,8 @@ def write_json(stream: TextIO, kind: str, rows: Iterable[Record], **beside: obje
 
 def write_csv(stream: TextIO, columns: Sequence[str], rows: Iterable[Record]) -> None:
     """A header and a line for each row. What is unknown is empty, and no text is a formula to a spreadsheet."""
+    if isinstance(stream, io.TextIOWrapper):  # the same bytes in every locale
+        stream.reconfigure(encoding="utf-8", errors=stream.errors)
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
