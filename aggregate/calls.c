@@ -1,4 +1,6 @@
 /* What each call does. A descriptor is given up when its close begins, and exists once its open has returned. */
+#include <sys/stat.h>
+
 #include "scanner.h"
 
 static size_t slot_of_call(const Scanner *s, Text name) {
@@ -22,10 +24,8 @@ static bool is_command(Text command, Text name, int64_t number) {
 
 static bool says_close_on_exec(Text flags) { return has_flag(flags, TEXT("_CLOEXEC"), 0x80000); }
 
-/* Flags are looked for only after the paths, which may spell anything. */
-static Text after_argument(Text arguments, int position) {
-    for (Text item; position-- >= 0 && take_item(&arguments, &item);) {}
-    return arguments;
+static bool says_fifo(Text mode) {
+    return is_digit(first_of(mode)) ? (take_digits(&mode, 8) & S_IFMT) == S_IFIFO : find(mode, TEXT("S_IFIFO")) != NULL;
 }
 
 unsigned clone_sharing(Text arguments) {
@@ -102,10 +102,16 @@ static Name *make_descriptor(Scanner *s, Task *task, Text descriptor, Name *name
 
 static void end_open(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     Pending *pending = &task->pending;
-    Text flags = after_argument(arguments, pending->call->path);
+    Text flags = after_argument(arguments, pending->call->path); /* the path may spell anything */
+    pending->fd = ending->value;
+    int64_t reopened = name_as_descriptor(pending->name);
+    if (reopened != UNKNOWN && !memchr(ending->result.at, '<', length_of(ending->result))) {
+        File *file = descriptor_file(task, reopened);
+        pending->name = file ? file->name : NULL;
+        return descriptor_set(s, task, pending->fd, file_retain(file), says_close_on_exec(flags));
+    }
     if (pending->name && has_flag(flags, TEXT("O_TMPFILE"), 0x400000))
         pending->name = name_child(&s->names, pending->name, TEXT("#unnamed"));
-    pending->fd = ending->value;
     pending->name = make_descriptor(s, task, ending->result, pending->name, flags);
 }
 
@@ -122,7 +128,6 @@ static void mark_close_on_exec(Scanner *s, Task *task, bool close_on_exec) {
 
 static void end_control(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     Text rest = after_argument(arguments, 0);
-    skip_spaces(&rest);
     Text command = take_word(&rest);
     if (task->pending.call->action == ACTION_ioctl) {
         if (is_command(command, TEXT("FIOCLEX"), 0x5451)) mark_close_on_exec(s, task, true);
@@ -158,6 +163,8 @@ static void end_mmap(Scanner *s, Task *task, Text arguments, const Ending *endin
 static void end_clone(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     int64_t child = clone_child(ending);
     unsigned share = clone_sharing(arguments);
+    if (equals(task->pending.call->name, TEXT("clone3")) && is_digit(first_of(arguments))) s->count.guessed_parents++; /* no flags */
+    s->count.children += child != UNKNOWN;
     s->count.threads_made += !!(share & SHARE_FILES);
     bool made = task->pending.child_made && task->pending.child == child;
     if (child != UNKNOWN && child != task->tid && !made) task_clone(s, task, child, share);
@@ -199,7 +206,7 @@ static void apply_success(Scanner *s, Task *task, Text arguments, const Ending *
         if (name) name_unlink(name);
         break;
     case ACTION_mknod:
-        if (name && find(after_argument(arguments, call->path), TEXT("S_IFIFO"))) name->hint = HINT_SPECIAL;
+        if (name && says_fifo(after_argument(arguments, call->path))) name->hint = HINT_SPECIAL;
         break;
     default: break;
     }
@@ -208,12 +215,9 @@ static void apply_success(Scanner *s, Task *task, Text arguments, const Ending *
 void call_end(Scanner *s, Task *task, Text arguments, const Ending *ending) {
     const Call *call = task->pending.call;
     if (call->action == ACTION_exit) return task_remove(s, task);
-    if (ending->kind == ENDING_RETURNED) {
-        if (call->action != ACTION_io && !length_of(ending->error)) apply_success(s, task, arguments, ending);
-        if (call->action == ACTION_aio_submit) aio_end_submit(s, task, arguments, ending);
-        if (call->is_row) charge_call(s, task, arguments, ending);
-    } else {
-        s->count.unfinished += call->is_row && task->pending.name && task->pending.name->is_path;
-    }
+    if (ending->kind != ENDING_RETURNED) return task_abandon_call(s, task);
+    if (call->action != ACTION_io && !length_of(ending->error)) apply_success(s, task, arguments, ending);
+    if (call->action == ACTION_aio_submit) aio_end_submit(s, task, arguments, ending);
+    if (call->is_row) charge_call(s, task, arguments, ending);
     task_forget_call(s, task);
 }

@@ -118,6 +118,13 @@ static PyObject *declare_thread(Object *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *declare_start(Object *self, PyObject *args) {
+    long long time;
+    if (!PyArg_ParseTuple(args, "L", &time)) return NULL;
+    if (time >= 0 && self->scanner.count.first_time == UNKNOWN) self->scanner.count.first_time = time;
+    Py_RETURN_NONE;
+}
+
 static PyObject *declare_mapping(Object *self, PyObject *args) {
     int pid;
     unsigned long long start, end;
@@ -199,7 +206,8 @@ static PyMethodDef methods[] = {
     METHOD(finish, METH_NOARGS),          METHOD(counters, METH_NOARGS),
     METHOD(times_seen, METH_VARARGS),     METHOD(start_folder, METH_NOARGS),
     METHOD(declare_rows, METH_VARARGS),   METHOD(add_fold, METH_VARARGS),
-    METHOD(held, METH_NOARGS),            {0},
+    METHOD(held, METH_NOARGS),            METHOD(declare_start, METH_VARARGS),
+    {0},
 };
 
 PyMODINIT_FUNC PyInit__scanner(void) {

@@ -28,6 +28,14 @@ void names_init(Names *names, Heap *heap) {
     names->labels = name_new(names, NULL, EMPTY);
     names->errors = name_new(names, NULL, EMPTY);
     names->root->is_path = names->start->is_path = true;
+    const Text folders[] = {TEXT("/dev"), TEXT("/dev/fd"), TEXT("/proc/self/fd"), TEXT("/proc/thread-self/fd")};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) name_resolve(names, NULL, folders[i])->holds_descriptors = true;
+}
+
+int64_t name_as_descriptor(const Name *name) {
+    if (!name || !name->parent || !name->parent->holds_descriptors) return UNKNOWN;
+    Text leaf = component_of(name);
+    return equals(leaf, TEXT("stdin")) ? 0 : equals(leaf, TEXT("stdout")) ? 1 : equals(leaf, TEXT("stderr")) ? 2 : number_in(leaf);
 }
 
 Name *name_child(Names *names, Name *parent, Text component) {

@@ -16,7 +16,7 @@ typedef struct Name {
     int32_t id; /* Python's number for it: NOT_ASKED, or UNKNOWN if it is not wanted */
     uint32_t path_length;
     Hint hint;
-    bool is_path, mapped;
+    bool is_path, mapped, holds_descriptors;
     uint32_t length;
     char component[];
 } Name;
@@ -49,6 +49,7 @@ Name *name_child(Names *, Name *parent, Text component);
 Name *name_label(Names *, Text label, Hint);
 Name *name_resolve(Names *, Name *folder, Text path); /* NULL if it cannot be known */
 Text name_spelled(Names *, const Name *);             /* valid until the next call */
+int64_t name_as_descriptor(const Name *);             /* 1 for /dev/stdout or /proc/self/fd/1, or UNKNOWN */
 void name_unlink(Name *);
 void name_rename(Names *, Name *from, Name *to, bool exchange);
 

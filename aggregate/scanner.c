@@ -1,4 +1,6 @@
 /* Tells the kinds of line apart, and joins the halves of calls. */
+#include <ctype.h>
+
 #include "scanner.h"
 
 #define DAY (86400 * NANOSECONDS)
@@ -12,7 +14,7 @@ void scanner_init(Scanner *s) {
     s->origin = *task_of_new_process(s, 0);
     map_remove(&s->tasks, 0);
     task_chdir(s, &s->origin, s->names.start);
-    s->now = s->broken_tid = s->count.first_time = s->count.last_time = UNKNOWN;
+    s->now = s->broken_tid = s->halved_tid = s->count.first_time = s->count.last_time = UNKNOWN;
     s->look_ahead_budget = FIRST_LOOK_AHEAD_BUDGET;
 }
 
@@ -20,7 +22,10 @@ static int64_t time_of(const Scanner *s, Prefix prefix) {
     int64_t previous = s->count.last_time == UNKNOWN ? 0 : s->now == UNKNOWN ? s->count.last_time : s->now;
     int64_t time = prefix.time;
     if (prefix.clock == CLOCK_NONE) return UNKNOWN;
-    if (prefix.clock == CLOCK_RELATIVE) time += previous;
+    if (prefix.clock == CLOCK_RELATIVE) {
+        if (s->options & THREADS_COPY_DESCRIPTORS) return UNKNOWN; /* -ff -r counts from a line in any of the files */
+        time += previous;
+    }
     if (prefix.clock == CLOCK_DAY && time < previous - DAY / 2) time += (previous - time + DAY / 2) / DAY * DAY;
     return time < LATEST_TIME ? time : LATEST_TIME;
 }
@@ -34,13 +39,27 @@ static void set_clock(Scanner *s, Prefix prefix) {
 }
 
 /* When a line takes effect, for merging -ff files. */
-static int64_t order_of(const Scanner *s, Text line) {
+static int64_t order_of(Scanner *s, int64_t pid, Text line, Text after) {
     int64_t time = time_of(s, take_prefix(&line));
     const Call *call = call_named(s, take_word(&line));
     Action action = call ? call->action : ACTION_notice;
     bool makes_descriptor = action == ACTION_open || action == ACTION_dup || action == ACTION_make_fd || action == ACTION_make_pair;
-    int64_t duration = makes_descriptor && time != UNKNOWN ? take_ending(&line).duration : 0;
-    return time + (duration > 0 ? duration : 0);
+    if (!makes_descriptor || time == UNKNOWN) return time;
+    Ending ending = take_ending(&line);
+    if (ending.duration != UNKNOWN) return time + ending.duration;
+    /* Without -T: if its number is still taken, the call ended after another thread's close, and before its own next call. */
+    Task *task = task_find(s, pid);
+    if (action == ACTION_dup || !task || !descriptor_file(task, ending.value) || !take_line(&after, &line)) return time;
+    int64_t next = time_of(s, take_prefix(&line));
+    return next > time ? next : time;
+}
+
+/* strace begins its messages with the path that it was started by. */
+static void take_program_folder(Text *line) {
+    Text before = *line;
+    for (char c; (c = last_of(before)) && (isalnum((unsigned char)c) || strchr("/._-+@~", c)); before.end--)
+        if (c == '/') line->end = before.end - 1;
+    if (!length_of(before)) *line = before;
 }
 
 /* Splits "...strace: Process N attached" into what stands before it, and N (0 unless it attaches). */
@@ -57,9 +76,14 @@ static bool take_banner(Text *line, int64_t *pid) {
         *pid = 0;
     }
     line->end = start;
-    if (take_end(line, TEXT("strace: ")) && last_of(*line) == '/') /* it was started by its path */
-        while (last_of(*line) == '/' || (last_of(*line) >= 'a' && last_of(*line) <= 'z')) line->end--;
+    if (take_end(line, TEXT("strace: ")) && last_of(*line) == '/') take_program_folder(line);
     return true;
+}
+
+/* --syscall-times=s writes <0>, and ms <0.000>. */
+static bool has_coarse_duration(Text line) {
+    const char *open = memrchr(line.at, '<', length_of(line));
+    return open && (!memchr(open, '.', line.end - open) || (line.end - open > 5 && line.end[-5] == '.'));
 }
 
 static void continue_call(Scanner *s, Task *task, Text text, bool resumed) {
@@ -70,6 +94,7 @@ static void continue_call(Scanner *s, Task *task, Text text, bool resumed) {
     if (ending.kind == ENDING_RETURNED && ending.duration == UNKNOWN && s->count.timed_calls && ending.value != UNKNOWN)
         ending.kind = ENDING_NONE, arguments = text;
     s->broken_tid = ending.kind == ENDING_NONE ? task->tid : UNKNOWN;
+    s->halved_tid = ending.kind == ENDING_UNFINISHED ? task->tid : UNKNOWN;
     bool whole = ending.kind >= ENDING_NEVER_RETURNED;
     if (!resumed) pending->arguments.length = 0;
     if ((resumed || !whole) && pending->call != &unlisted) {
@@ -83,7 +108,7 @@ static void continue_call(Scanner *s, Task *task, Text text, bool resumed) {
     }
     s->count.results += ending.kind == ENDING_RETURNED;
     if (ending.duration != UNKNOWN) {
-        s->count.timed_calls++;
+        if (!s->count.timed_calls++) s->count.coarse_times = has_coarse_duration(text);
         int64_t end = pending->start + ending.duration;
         if (pending->start != UNKNOWN && end > s->count.last_time && end < LATEST_TIME) s->count.last_time = end;
     }
@@ -103,12 +128,19 @@ static bool is_commentary(Scanner *s, Text line) {
            equals(line, TEXT("      Output information may be incomplete."));
 }
 
-/* A line that starts no call: the rest of one that the program's output broke, or noise. */
+/* With -z or -Z, the second half of a call follows the first with no "resumed". */
+static bool continues_arguments(Text line) {
+    return (first_of(line) && strchr(")\",[{", first_of(line))) || starts_with(line, TEXT("0x")) || starts_with(line, TEXT("NULL"));
+}
+
+/* A line that starts no call: the rest of one, or noise. */
 static void scan_other(Scanner *s, Text line) {
-    Task *task = task_find(s, s->broken_tid);
+    bool is_broken = s->broken_tid != UNKNOWN;
+    Task *task = task_find(s, is_broken || !continues_arguments(line) ? s->broken_tid : s->halved_tid);
+    bool is_open = task && task->pending.call;
     Text rest = line;
-    if (task && task->pending.call && take_ending(&rest).kind != ENDING_NONE) continue_call(s, task, line, true);
-    else if (!(task && task->pending.call) && !is_commentary(s, line)) s->count.not_understood++;
+    if (is_open && take_ending(&rest).kind != ENDING_NONE) continue_call(s, task, line, true);
+    else if (!(is_open && is_broken) && !is_commentary(s, line)) s->count.not_understood++;
 }
 
 static void abandon_broken_call(Scanner *s) {
@@ -119,6 +151,9 @@ static void abandon_broken_call(Scanner *s) {
     }
     s->broken_tid = UNKNOWN;
 }
+
+/* Whether what looks like a call inside a broken line is the program's text, as when it prints source code. */
+static bool is_more_output(const Scanner *s, Text line) { return s->count.clock || take_ending(&line).kind == ENDING_NONE; }
 
 /* Returns false, having changed nothing, if it needs to see more of what follows. */
 static bool scan_line(Scanner *s, Text whole_line, const Input *input) {
@@ -131,7 +166,7 @@ again:;
     char initial = first_of(name);
     bool is_call = ((initial >= 'a' && initial <= 'z') || initial == '_') && take(&line, resumed ? TEXT(" resumed>") : TEXT("("));
     Call *call = is_call ? call_named(s, name) : NULL;
-    if (is_call && !call && s->broken_tid != UNKNOWN && !prefix.pid && !prefix.clock) is_call = false; /* more output */
+    if (is_call && s->broken_tid != UNKNOWN && !prefix.pid && !prefix.clock) is_call = call && !is_more_output(s, line);
     if (!is_call) {
         bool exits = !length_of(name) && take(&line, TEXT("+++ ")) && ends_with(line, TEXT(" +++"));
         if (exits || (!length_of(name) && starts_with(line, TEXT("--- ")) && ends_with(line, TEXT(" ---")))) {
@@ -156,10 +191,12 @@ again:;
     if (s->broken_tid != UNKNOWN) abandon_broken_call(s);
     set_clock(s, prefix);
     s->count.calls++;
+    s->count.pid_bits |= prefix.pid;
     s->in_summary = false;
     if (!call) call = &unlisted;
+    if (!resumed) line = without_label(line);
     if (!resumed || task->pending.call != call) {
-        task_forget_call(s, task);
+        if (task->pending.call) task_abandon_call(s, task);
         call_begin(s, task, call, resumed ? EMPTY : line);
         task->pending.arguments.length = 0;
     }
@@ -189,7 +226,7 @@ Stop scanner_feed(Scanner *s, Input *input) {
     for (Text after = input->rest, line; take_line(&after, &line); input->rest = after) {
         if (is_foreign(line) && s->broken_tid == UNKNOWN) return STOP_FOREIGN_LINE;
         if (input->until != INT64_MAX) {
-            int64_t order = order_of(s, line);
+            int64_t order = order_of(s, input->pid, line, after);
             if (order > input->until) return input->until = order, STOP_LATER;
         }
         if (!scan_or_hold(s, line, input)) return STOP_NEEDS_MORE;

@@ -103,6 +103,7 @@ typedef struct {
 #define COUNTERS(X)                                                                                  \
     X(calls) X(results) X(timed_calls) X(strace_lines) X(not_understood) X(without_file) X(cut)      \
     X(unfinished) X(annotations) X(strangers) X(threads_made) X(guessed_parents) X(unexpected_reuse) \
+    X(children) X(pid_bits) X(coarse_times)                                                          \
     X(aio_hidden) X(aio_uncompleted) X(first_time) X(last_time) X(clock) X(root_pid)
 #define AS_COUNTER(name) int64_t name;
 
@@ -116,7 +117,7 @@ typedef struct Scanner {
     Call *calls[CALL_SLOTS];
     Fold folds[MOST_FOLDS];
     size_t fold_count;
-    int64_t since, until; /* nanoseconds from the first timestamp */
+    int64_t since, until; /* nanoseconds from first_time */
     Buffer events, unescaped, interrupted_line;
     Name *start_folder; /* what names.start turned out to be */
 
@@ -124,6 +125,7 @@ typedef struct Scanner {
     Task origin;         /* what threads older than the log share */
     Task *root;          /* the owner of lines without a PID */
     int64_t broken_tid;  /* whose line the program's own output cut, or UNKNOWN */
+    int64_t halved_tid;  /* whose call the latest line of a call left unfinished, or UNKNOWN */
     bool has_snapshot, in_summary;
     int64_t now, look_ahead_budget;
 
@@ -136,6 +138,7 @@ typedef struct Scanner {
 Task *task_find(Scanner *, int64_t tid);
 Task *task_clone(Scanner *, const Task *parent, int64_t tid, unsigned share);
 Task *task_of_new_process(Scanner *, int64_t pid);
+void task_abandon_call(Scanner *, Task *); /* its result is not in the log */
 void task_remove(Scanner *, Task *);
 void task_forget_call(Scanner *, Task *);
 void task_unshare(Scanner *, Task *, unsigned share);

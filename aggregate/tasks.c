@@ -73,10 +73,14 @@ void task_forget_call(Scanner *s, Task *task) {
     task->pending.call = NULL;
 }
 
-void task_remove(Scanner *s, Task *task) {
-    if (!task) return;
+void task_abandon_call(Scanner *s, Task *task) {
     s->count.unfinished += task->pending.call && task->pending.name && task->pending.name->is_path && task->pending.call->is_row;
     task_forget_call(s, task);
+}
+
+void task_remove(Scanner *s, Task *task) {
+    if (!task) return;
+    task_abandon_call(s, task);
     map_remove(&s->tasks, task->tid);
     if (s->root == task) s->root = NULL;
     table_release(s, task->table);

@@ -1,5 +1,7 @@
 #include "text.h"
 
+#include <endian.h>
+
 /* Inlined at link time, these keep their Texts in registers. */
 #define ON_EVERY_LINE inline __attribute__((always_inline))
 
@@ -82,13 +84,29 @@ ON_EVERY_LINE Prefix take_prefix(Text *line) {
     }
     skip_spaces(line);
     if (is_digit(first_of(*line))) take_clock(line, &prefix);
-    for (int i = 0; i < 2 && first_of(*line) == '[' && !starts_with(*line, TEXT("[pid ")); i++)
-        skip_past(line, TEXT("] ")); /* -n, -i */
+    for (int i = 0; i < 3 && first_of(*line) == '[' && !starts_with(*line, TEXT("[pid ")); i++)
+        skip_past(line, TEXT("] ")); /* -n, -i, --secontext */
     return prefix;
+}
+
+/* The nanoseconds in eight bytes like "1.234567", all read at once. UNKNOWN for anything else. */
+static ON_EVERY_LINE int64_t usual_duration(const char *at) {
+    uint64_t digits;
+    memcpy(&digits, at, 8);
+    digits = le64toh(digits) ^ 0x3030303030302e30;
+    if ((digits | (digits + 0x7676767676767f76)) & 0x8080808080808080) return UNKNOWN; /* a digit over 9, or no point */
+    digits = (digits & ~UINT64_C(0xff)) | (digits & 0xff) << 8; /* the seconds take the place of the point */
+    digits = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff;
+    digits = (digits * 100 + (digits >> 16)) & 0x0000ffff0000ffff;
+    return ((digits * 10000 + (digits >> 32)) & 0xffffffff) * 1000;
 }
 
 static ON_EVERY_LINE int64_t take_duration(Text *line) {
     if (last_of(*line) != '>') return UNKNOWN;
+    if (length_of(*line) >= 11 && !memcmp(line->end - 11, " <", 2)) {
+        int64_t duration = usual_duration(line->end - 9);
+        if (duration != UNKNOWN) return line->end -= 11, duration;
+    }
     Text digits = {line->end - 1, line->end - 1};
     while (digits.at > line->at && (is_digit(digits.at[-1]) || digits.at[-1] == '.')) digits.at--;
     Text before = {line->at, digits.at};
@@ -168,7 +186,7 @@ bool take_item(Text *list, Text *item) {
         if (c == '[' || c == '{' || c == '(') depth++;
         if ((c == ']' || c == '}' || c == ')') && depth) depth--;
         if (c == '"') list->at = end_of_string(*list);
-        if (c == '<' && list->at > item->at && (is_digit(list->at[-1]) || list->at[-1] == 'D')) {
+        if (c == '<' && list->at > item->at && (is_digit(list->at[-1]) || list->at[-1] == 'D' || list->at[-1] == '/')) {
             if (take(list, TEXT("<<"))) list->at--; /* a shift, as in 1<<MAP_HUGE_SHIFT */
             else list->at = end_of_annotation(*list);
         }
@@ -183,7 +201,13 @@ bool take_item(Text *list, Text *item) {
 Text argument(Text arguments, int position) {
     Text item = EMPTY;
     while (position-- >= 0 && take_item(&arguments, &item)) {}
-    return item;
+    return without_label(item);
+}
+
+Text after_argument(Text arguments, int position) {
+    for (Text item; position-- >= 0 && take_item(&arguments, &item);) {}
+    skip_spaces(&arguments);
+    return without_label(arguments);
 }
 
 Text inside(Text text) {
@@ -198,7 +222,8 @@ Text field(Text structure, Text name_end) {
 }
 
 bool annotation_of(Text descriptor, Text *annotation) {
-    take_word(&descriptor);
+    if (take(&descriptor, TEXT("-100"))) take(&descriptor, TEXT(" /* AT_FDCWD */")); /* -X */
+    else take_word(&descriptor);
     if (!take(&descriptor, TEXT("<"))) return false;
     *annotation = (Text){descriptor.at, end_of_annotation(descriptor)};
     return annotation->end < descriptor.end;

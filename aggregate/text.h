@@ -48,7 +48,7 @@ int64_t take_digits(Text *, int base); /* UNKNOWN if there are none, or too many
 static inline int64_t take_decimal(Text *text) {
     const char *at = text->at;
     uint64_t value = 0;
-    for (; at < text->end && is_digit(*at); at++) value = value * 10 + (*at - '0');
+    for (unsigned digit; at < text->end && (digit = (unsigned char)*at - '0') <= 9; at++) value = value * 10 + digit;
     if (at == text->at || at - text->at > 18) return take_digits(text, 10); /* it may have overflowed */
     text->at = at;
     return value;
@@ -57,6 +57,15 @@ static inline int64_t take_decimal(Text *text) {
 static inline int64_t take_number(Text *text) { return take(text, TEXT("0x")) ? take_digits(text, 16) : take_decimal(text); }
 static inline int64_t number_in(Text text) { return take_number(&text); }
 Text take_word(Text *);
+
+/* -N writes "fd=3". */
+static inline Text without_label(Text argument) {
+    if (first_of(argument) < 'a') return argument;
+    Text value = argument;
+    take_word(&value);
+    return take(&value, TEXT("=")) ? value : argument;
+}
+
 bool take_line(Text *rest, Text *line); /* only lines that end in a line feed */
 
 typedef enum { CLOCK_NONE, CLOCK_EPOCH, CLOCK_DAY, CLOCK_RELATIVE } Clock;
@@ -82,6 +91,7 @@ Ending take_ending(Text *line); /* leaves the arguments */
 
 bool take_item(Text *list, Text *item); /* the next of a comma-separated list */
 Text argument(Text arguments, int position);
+Text after_argument(Text arguments, int position);
 Text inside(Text bracketed);
 Text field(Text structure, Text name_end);
 bool annotation_of(Text descriptor, Text *annotation); /* the path in 3</path> */

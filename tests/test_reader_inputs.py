@@ -22,6 +22,8 @@ SAVED = {
     "CRLF": lambda log: log.replace(b"\n", b"\r\n"),
     "UTF-16 LE": lambda log: ("\ufeff" + log.decode().replace("\n", "\r\n")).encode("utf-16-le"),
     "UTF-16 BE": lambda log: ("\ufeff" + log.decode()).encode("utf-16-be"),
+    "UTF-16 LE without a mark": lambda log: log.decode().encode("utf-16-le"),
+    "UTF-16 BE without a mark": lambda log: log.decode().encode("utf-16-be"),
     "BOM in gzip": lambda log: gzip.compress(b"\xef\xbb\xbf" + log),
     "empty lines": lambda log: b"\n" + log.replace(b"\n", b"\n\n"),
     "trailing spaces": lambda log: log.replace(b"\n", b"  \n"),

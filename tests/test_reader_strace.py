@@ -35,6 +35,11 @@ DIALECTS = [
     "-f -T -X verbose -o",
     "-f -T -X raw -o",
     "-f -T -e write=all -o",
+    "-f -T -X verbose -y -o",
+    "-f -T -N -o",
+    "-f -T -N -y -X raw -o",
+    "-f -T --color=always",
+    "-f -T --always-show-pid",
     "-ff -T -ttt -o",
     "-ff -T -tt -y -o",
 ]

@@ -20,6 +20,8 @@ class Scanner:
         """What was open before the log began; `fd` -1 is the working directory."""
     def declare_rows(self, listing: bytes, position: int, /) -> int:
         """Take lsof's rows for regular files with plain names. Returns where the first other line begins."""
+    def declare_start(self, nanoseconds: int, /) -> None:
+        """When the capture began, which is otherwise taken from its first line."""
     def declare_thread(self, pid: int, tid: int, /) -> None: ...
     def declare_mapping(self, pid: int, start: int, end: int, name: bytes, /) -> None: ...
     def add_fold(self, detail: int, /) -> None:

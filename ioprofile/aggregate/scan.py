@@ -17,7 +17,7 @@ _WEIGHED_BYTES = 4096  # a -ff set is fed a line at a time, which is too often t
 NEVER = (1 << 63) - 1
 
 # These mirror aggregate/scanner.h and names.h.
-NEEDS_MORE, FOREIGN_LINE, LATER = range(3)
+FOREIGN_LINE, LATER = 1, 2
 _PATH, _FILE, _SPECIAL, _UNKNOWN, _MAPPED, _ERRNO = range(6)
 _KEEP_EVENTS, _KEEP_ALL_FDS, _THREADS_COPY_DESCRIPTORS = 256, 512, 1024
 _EPOCH_CLOCK = 1
@@ -69,8 +69,9 @@ class _Names:
 class Scan:
     """The lines that share one set of processes: a log, or all the files of a -ff set."""
 
-    def __init__(self, query: Query, strays: limits.Strays, threads_in_order: bool = True) -> None:
+    def __init__(self, query: Query, strays: limits.Strays, threads_in_order: bool = True, files: int = 1) -> None:
         self._query, self._strays = query, strays
+        self._files = files
         self._lines_weighed = 0
         self._threads_in_order = threads_in_order
         self._names = _Names(query)
@@ -126,6 +127,9 @@ class Scan:
     def declare_rows(self, listing: bytes, position: int) -> int:
         self._has_snapshot = True
         return self._scanner.declare_rows(listing, position)
+
+    def declare_start(self, seconds: float) -> None:
+        self._scanner.declare_start(round(seconds * 1e6) * 1000)
 
     def declare_process(self, process: dict[str, Any]) -> None:
         for thread in process["threads"]:
@@ -211,9 +215,10 @@ class Scan:
             "mmap": self._names.maps_data,
             "libaio": counters["aio_hidden"],
         }
+        duration = max(0, counters["last_time"] - counters["first_time"]) / 1e9
         return Coverage(
             "strace",
-            duration_seconds=(counters["last_time"] - counters["first_time"]) / 1e9 if counters["clock"] else None,
+            duration_seconds=duration if counters["clock"] else None,
             has_times=counters["timed_calls"] > 0 or not counters["results"],
             partial=counters["cut"] > 0,
             lines_not_understood=counters["not_understood"] + counters["cut"],
@@ -224,19 +229,24 @@ class Scan:
         )
 
     def _doubts(self, counters: dict[str, int]) -> list[str]:
-        shows_clones = any(self._scanner.times_seen(name) for name, call in CALLS.items() if call.action == "clone")
         by_number = not counters["annotations"]
         doubts = {
             "The log never names its working directory, so some names are relative: capture with strace -y.": (
                 self._names.relative
             ),
-            "The log does not show how its PIDs are related, so they were taken for threads of one process; "
+            "The log lacks the calls of threads or children that the process started: "
+            "capture with strace -f, or give every file of a -ff set.": (
+                not counters["pid_bits"] and counters["children"] >= self._files
+            ),
+            "The log's call times are cut to milliseconds or seconds, so fast calls add no time: "
+            "capture with plain strace -T.": counters["coarse_times"],
+            "The log does not show how some of its PIDs are related, so they were taken for threads of one process; "
             "if they are not, files may be confused: capture with strace -y.": (
-                by_number and counters["strangers"] and not shows_clones and not self._has_snapshot
+                by_number and counters["strangers"] and not self._has_snapshot
             ),
             "Descriptors were reused with no close in the log, so some calls may be charged to the wrong file: "
             "capture with strace -y, or without a call filter.": by_number and counters["unexpected_reuse"],
-            "The parent of some new processes is not in the log, so their inherited files are a guess: "
+            "The log does not show how some new processes began, so their inherited files are a guess: "
             "capture with strace -y.": by_number and counters["guessed_parents"],
             "These -ff files have no fine timestamps, so what one thread opens or closes is not known to another: "
             "capture with strace -ttt or -y.": (

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import chain
-from typing import IO, Any
+from typing import IO
 
+from ioprofile.compression import CHUNK_BYTES, MAGIC_BYTES, CutOffError, codec_of, unpacked
 from ioprofile.errors import InputError
-
-CHUNK_BYTES = 1 << 18  # stays in the CPU cache between the read and the scan
-CODECS_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
+from ioprofile.frames import MAGIC
 
 
 class _Counted(io.RawIOBase):
@@ -42,65 +41,47 @@ class Source:
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
         try:
             with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as file:
-                head = file.read(6)
-                codec = next((name for magic, name in CODECS_BY_MAGIC.items() if head.startswith(magic)), None)
+                head = file.read(MAGIC_BYTES)
+                codec = codec_of(head)
                 stored = _Counted(file, head, self._on_read)
-                plain = self.decompressed(stored, codec, size) if codec else iter(lambda: stored.read(size), b"")
-                yield from _with_line_feeds(_without_byte_order_mark(plain))
+                plain = self._unpacked(stored, codec, size) if codec else iter(lambda: stored.read(size), b"")
+                yield from _as_strace_wrote(_as_utf8(plain))
         except OSError as error:
             raise InputError(f"cannot read {self.label}: {error.strerror or error}") from error
 
-    def decompressed(self, stored: Any, codec: str, size: int) -> Iterator[bytes]:
-        import bz2
-        import gzip
-        import lzma
-        import zlib
-
+    def _unpacked(self, stored: _Counted, codec: str, size: int) -> Iterator[bytes]:
         try:
-            if codec == "zstd":
-                yield from _zstd_chunks(stored)
-            else:
-                opener: Any = {"gzip": gzip.open, "xz": lzma.open, "bzip2": bz2.open}[codec]
-                with opener(stored) as stream:
-                    yield from iter(lambda: stream.read1(size), b"")
-        except EOFError:
+            yield from unpacked(stored, codec, self.label, size)
+        except CutOffError:
             self.cut_off = True
-        except (OSError, ValueError, zlib.error, lzma.LZMAError) as error:
-            raise InputError(f"{self.label} is a damaged {codec} file ({error}): copy it again") from error
 
 
-def _zstd_chunks(stored: _Counted) -> Iterator[bytes]:
-    """zstandard's own reader ends silently on a cut frame, so the frames are followed here."""
-    import zstandard
-
-    frame = None
-    # Four bytes can stand for 128 KiB, so small steps bound what one step returns.
-    for data in iter(lambda: stored.read(1024), b""):
-        while data:
-            frame = frame or zstandard.ZstdDecompressor().decompressobj()
-            try:
-                plain = frame.decompress(data)
-            except zstandard.ZstdError as error:
-                raise ValueError(error) from error
-            yield from (plain[start : start + CHUNK_BYTES] for start in range(0, len(plain), CHUNK_BYTES))
-            data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
-    if frame:
-        raise EOFError
-
-
-def _without_byte_order_mark(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-        yield decoder.decode(first).encode()
-        yield from (decoder.decode(chunk).encode() for chunk in chunks)
+    if encoding := _utf16_kind(first):
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        yield from (decoder.decode(chunk).encode() for chunk in chain([first], chunks))
     else:
         yield first.removeprefix(codecs.BOM_UTF8)
         yield from chunks
 
 
-def _with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _utf16_kind(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    zeros = head[0:16:2].count(0), head[1:16:2].count(0)
+    return {(0, 8): "utf-16-le", (8, 0): "utf-16-be"}.get(zeros)
+
+
+def _as_strace_wrote(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
-    only_returns = b"\n" not in first and first.count(b"\r") > 1
-    for chunk in chain([first], chunks):
-        yield chunk.replace(b"\r", b"\n") if only_returns else chunk
+    chunks = chain([first], chunks)
+    if first.startswith(MAGIC):
+        return chunks
+    if b"\n" not in first and first.count(b"\r") > 1:
+        first, chunks = first.replace(b"\r", b"\n"), (chunk.replace(b"\r", b"\n") for chunk in chunks)
+    if first.startswith(b"COMMAND "):  # spares a kept capture the patterns' start-up
+        return chunks
+    from ioprofile.aggregate.pasted import unwrapped
+
+    return unwrapped(first, chunks)

@@ -93,6 +93,8 @@ class LogReader:
             for process in facts.get("processes", ()):
                 self._scan.declare_process(process)
             facts = checked(facts)
+            if "started" in facts:  # an idle target's first line comes much later
+                self._scan.declare_start(facts["started"])
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             return False
         if "note" in facts:

@@ -61,7 +61,7 @@ def read_set(sources: dict[int, Source], query: Query) -> CallsTable:
     heads = (_head(source.path) for source in sources.values())
     in_order = len(sources) == 1 or all(_FINE_CLOCK.match(head) for head in heads if head)
     label = next(iter(sources.values())).label
-    scan = Scan(query, Strays(label), threads_in_order=in_order)
+    scan = Scan(query, Strays(label), threads_in_order=in_order, files=len(sources))
     if in_order and len(sources) > 1:
         _merge_by_time(scan, sources)
     else:
