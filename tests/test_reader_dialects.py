@@ -1,5 +1,6 @@
 """Logs from strace's rarer options, logs that were pasted, and the doubts that the reader must voice."""
 
+import gzip
 import os
 import subprocess
 
@@ -7,7 +8,7 @@ import pytest
 from ledger import read_files, read_text, totals
 from support import ioprofile, require_program
 
-from ioprofile.errors import CannotAnswerError
+from ioprofile.errors import CannotAnswerError, InputError
 
 TWO_PROCESSES = """\
 70 open("/d/a", O_RDWR) = 3 <0.000010>
@@ -173,3 +174,10 @@ def test_relative_times_do_not_order_the_files_of_a_set(tmp_path):
     logs = traced(tmp_path, "-ff -r", "/bin/echo a >out; :")
     with pytest.raises(CannotAnswerError, match="no clock"):
         read_files(*logs, until=1)
+
+
+@pytest.mark.parametrize("filler", [b"\x1b[0m", b"> \n"])
+def test_a_bomb_of_colours_or_margins_is_refused(filler, tmp_path):
+    (tmp_path / "log").write_bytes(gzip.compress(b"> \x1b[0mfsync(3) = 0\n" + filler * (12 << 20), compresslevel=1))
+    with pytest.raises(InputError):
+        read_files(tmp_path / "log")

@@ -47,7 +47,8 @@ def _without(pattern: re.Pattern[bytes], chunks: Iterator[bytes]) -> Iterator[by
         text = begun + chunk
         end = text.rfind(b"\n") + 1 or (len(text) if len(text) > _LONGEST_HELD else 0)
         lines, begun = text[:end], text[end:]
-        bare = pattern.sub(b"", lines)
+        is_scraps = len(lines) >= _SAMPLE_BYTES and b" = " not in lines and lines.count(b"\n") * 8 > len(lines)
+        bare = lines if is_scraps else pattern.sub(b"", lines)  # a bomb of short lines would be slow to strip
         # Text that all but vanishes is no trace, and the reader must see its size to refuse it.
         if lines:
             yield bare if len(lines) < _SAMPLE_BYTES or len(bare) * _MOST_SHRINKING > len(lines) else lines
