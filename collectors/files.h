@@ -113,11 +113,12 @@ SEPARATE u64 name_path(u64 mnt, u64 leaf, u64 tried, u64 salt, u32 program) {
 
 /* A path is walked again after each drain; after a rename by the target, which may have moved a folder above it;
  * and whenever it is opened, since the kernel may have given an old dentry's address to it. */
-INLINE u64 name_of(struct file *file, int is_new, u32 program) {
+INLINE u64 name_of(struct file *file, int is_new, u32 program, enum reads reads) {
     if (!file) return NO_FILE;
-    struct { u64 mnt; struct dentry *dentry; } path; /* struct path has always been these two */
-    read_kernel(&path, sizeof path, &file->f_path);
-    u64 place = mix(mix(path.mnt, (u64)path.dentry), READ(path.dentry->d_name.hash_len));
+    struct { u64 mnt, dentry; } path; /* struct path has always been these two */
+    if (reads == BY_HELPER) read_kernel(&path, sizeof path, &file->f_path);
+    else path.mnt = word_at(&file->f_path.mnt, reads), path.dentry = word_at(&file->f_path.dentry, reads);
+    u64 place = mix(mix(path.mnt, path.dentry), word_at(&((struct dentry *)path.dentry)->d_name.hash_len, reads));
     if (config.all_fds) { /* sockets and pipes have no name, and are never opened */
         struct inode *inode = READ(file->f_inode);
         place = mix(place, READ(inode->i_ino));
@@ -127,18 +128,17 @@ INLINE u64 name_of(struct file *file, int is_new, u32 program) {
     if (!cached) return NO_FILE;
     u64 id = *(volatile u64 *)&cached->id;
     if ((id ^ cached->check) == check && !is_new) return id;
-    id = name_path(path.mnt, (u64)path.dentry, 0, 0, program);
+    id = name_path(path.mnt, path.dentry, 0, 0, program);
     cached->id = id, cached->check = id == NO_FILE ? ~check : id ^ check;
     return id;
 }
 
-SEPARATE u64 name_file(u64 file, u32 program) { return name_of((void *)file, 0, program); }
+SEPARATE u64 name_file(u64 file, u32 program) { return name_of((void *)file, 0, program, BY_HELPER); }
 
-INLINE struct file *file_at(struct task_struct *task, u32 fd) {
+INLINE struct file *file_at(struct task_struct *task, u32 fd, enum reads reads) {
     struct fdtable *table = task->files->fdt;
     if (fd >= table->max_fds) return 0;
-    struct file **files = table->fd;
-    return READ(files[fd]);
+    return (void *)word_at(table->fd + fd, reads);
 }
 
 /* For a call that names a file and gets no descriptor: a failed open, or truncate. */
@@ -148,7 +148,7 @@ INLINE u64 name_tried(struct task_struct *task, int is_relative_to_fd, s32 fd, u
     struct fs_struct *fs = READ(task->fs);
     struct path *folder = &fs->pwd;
     if (is_relative_to_fd && fd != AT_FDCWD && first != '/') {
-        struct file *file = file_at(task, fd);
+        struct file *file = file_at(task, fd, BY_HELPER);
         if (!file) return NO_FILE;
         folder = &file->f_path;
     }

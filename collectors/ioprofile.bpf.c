@@ -12,14 +12,14 @@ INLINE const volatile struct call *watched_call(u64 number) {
     return number < SYSCALLS && config.syscalls[number].action ? &config.syscalls[number] : 0;
 }
 
-INLINE void begin_io(struct task_struct *task, struct thread *thread, const volatile struct call *call) {
-    struct file *file = file_at(task, ARGUMENT(thread, call->fd));
-    thread->file = name_of(file, 0, ENTRY);
+INLINE void begin_io(struct task_struct *task, struct thread *thread, const volatile struct call *call, enum reads reads) {
+    struct file *file = file_at(task, ARGUMENT(thread, call->fd), reads);
+    thread->file = name_of(file, 0, ENTRY, reads);
     if (!(call->code & 3) || !IS_STORAGE(thread->file)) return;
     thread->offset = ARGUMENT(thread, call->offset);
-    thread->write_flags = call->code & WRITING ? READ(file->f_flags) : 0;
+    thread->write_flags = call->code & WRITING ? word_at(&file->f_flags, reads) : 0;
     /* An append goes to the end of the file, wherever the position is. */
-    if (thread->offset == -1 && !(thread->write_flags & O_APPEND)) thread->offset = READ(file->f_pos);
+    if (thread->offset == -1 && !(thread->write_flags & O_APPEND)) thread->offset = word_at(&file->f_pos, reads);
 }
 
 SEPARATE u64 name_mapped(u64 address, u32 program) {
@@ -27,8 +27,7 @@ SEPARATE u64 name_mapped(u64 address, u32 program) {
     return find_mapping(&found) ? NO_FILE : found.file ? name_file(found.file, program) : UNWANTED_FILE;
 }
 
-SEC("tp_btf/sys_enter")
-int on_enter(u64 *context) {
+INLINE int begin_call(u64 *context, enum reads reads) {
     const volatile struct call *call = watched_call(context[1]);
     if (!call) return 0;
     struct task_struct *task = current_task();
@@ -40,8 +39,8 @@ int on_enter(u64 *context) {
     thread->state = IN_UNWANTED_CALL;
     thread->file = NO_FILE, thread->offset = -1;
     u8 action = call->action;
-    if (action == IO || action == COPY) begin_io(task, thread, call);
-    if (action == COPY) thread->other_file = name_file((u64)file_at(task, ARGUMENT(thread, call->other_fd)), ENTRY);
+    if (action == IO || action == COPY) begin_io(task, thread, call, reads);
+    if (action == COPY) thread->other_file = name_file((u64)file_at(task, ARGUMENT(thread, call->other_fd), reads), ENTRY);
     else if (action == MSYNC) thread->file = name_mapped(thread->arguments[0], ENTRY);
     if (action == RENAME || action == AIO_EVENTS || (action != COPY && thread->file == UNWANTED_FILE)) return 0;
     thread->stack = take_stack(context, thread, ENTRY);
@@ -53,6 +52,13 @@ int on_enter(u64 *context) {
     thread->start = now();
     return 0;
 }
+
+SEC("tp_btf/sys_enter")
+int on_enter(u64 *context) { return begin_call(context, BY_HELPER); }
+
+/* A program of its own, since Linux 5.15 refuses a function that it lacks even in dead code. */
+SEC("tp_btf/sys_enter")
+int on_enter_casting(u64 *context) { return begin_call(context, BY_CAST); }
 
 /* The time is spent once: files bear it rather than sockets, and two of a kind share it. */
 INLINE void charge_destination(struct event *source, struct thread *thread, const volatile struct call *call) {
@@ -99,7 +105,7 @@ int on_exit(u64 *context) {
         result = device_bytes;
     }
     s32 fd = ARGUMENT(thread, call->fd);
-    if (action == OPEN && result >= 0) thread->file = name_of(file_at(task, fd = result), 1, EXIT);
+    if (action == OPEN && result >= 0) thread->file = name_of(file_at(task, fd = result, BY_HELPER), 1, EXIT, BY_HELPER);
     else if (action == OPEN || action == IO_BY_PATH) {
         if (call->path >= 0) thread->file = name_tried(task, call->fd >= 0, fd, ARGUMENT(thread, call->path), EXIT);
         fd = -1;

@@ -32,6 +32,7 @@ struct task_struct {
     unsigned long min_flt, maj_flt;
     u64 self_exec_id;
 };
+struct timespec64 { u64 tv_sec; };
 struct kiocb { s64 ki_pos; };
 struct io_rw { struct kiocb kiocb; u32 len; };
 struct io_cqe { u64 user_data; s32 res; };
@@ -39,6 +40,17 @@ struct io_kiocb { struct file *file; u8 opcode; struct io_cqe cqe; struct io_rin
 struct pt_regs___x86 { unsigned long di, si, dx, r10, r8, r9, orig_ax; };
 struct pt_regs___arm { u64 regs[31]; u64 orig_x0; s32 syscallno; };
 #pragma clang attribute pop
+
+/* From Linux 6.2 a cast lets a program load from any address, which costs less than the helper's call. */
+enum reads { BY_HELPER, BY_CAST };
+extern void *bpf_rdonly_cast(const void *address, u32 type) __attribute__((section(".ksyms"), weak));
+
+INLINE u64 word_at(const void *address, enum reads reads) {
+    if (reads == BY_HELPER) return READ(*(u64 *)address);
+    /* Any struct that starts with a number would do. */
+    struct timespec64 *word = bpf_rdonly_cast(address, __builtin_btf_type_id(*(struct timespec64 *)0, 1));
+    return word->tv_sec;
+}
 
 /* One object serves both machines: the other one's branch is dead by the time the verifier sees it. */
 #define IS_X86 HAS(((struct pt_regs___x86 *)0)->orig_ax)

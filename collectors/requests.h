@@ -43,11 +43,9 @@ INLINE u64 identity_of(struct io_kiocb *req) {
     return mix(mix(READ(req->opcode), (u64)READ(req->ctx)), READ(req->cqe.user_data));
 }
 
-SEC("tp_btf/io_uring_submit_req")
-int on_io_uring_submit(u64 *context) {
+INLINE int begin_io_uring(struct io_kiocb *req) {
     struct thread *thread = followed(current_task());
     if (!thread) return 0;
-    struct io_kiocb *req = (void *)context[0];
     struct request_key key = {0, (u64)req};
     struct request *stale = map_lookup(&requests, &key);
     if (stale) ADD(shared.lost, 1), drop_request(&key); /* IOSQE_CQE_SKIP_SUCCESS, or a full completion queue */
@@ -63,6 +61,12 @@ int on_io_uring_submit(u64 *context) {
     begin_request(&key, &request);
     return 0;
 }
+
+SEC("tp_btf/io_uring_submit_req")
+int on_io_uring_submit(u64 *context) { return begin_io_uring((void *)context[0]); }
+
+SEC("tp_btf/io_uring_submit_sqe") /* its name from Linux 6.0 to 6.3 */
+int on_io_uring_submit_sqe(u64 *context) { return begin_io_uring((void *)context[0]); }
 
 SEC("tp_btf/io_uring_complete")
 int on_io_uring_complete(u64 *context) {
@@ -127,7 +131,7 @@ SEPARATE int begin_aio(u64 address_of_pointer) {
     if (opcode >= OPCODES) return 0;
     const volatile struct call *call = &config.aio[opcode];
     if (!call->action) return 0;
-    struct file *file = file_at(task, iocb.fd);
+    struct file *file = file_at(task, iocb.fd, BY_HELPER);
     struct request request = {event_of(thread, call->code, name_file((u64)file, ENTRY)), 0, call->moves_bytes, is_direct(file)};
     request.event.fd = iocb.fd;
     if (call->moves_bytes) {

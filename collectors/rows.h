@@ -36,22 +36,27 @@ INLINE void set_result(struct event *event, int moves_bytes, s64 result) {
 enum writers { OWN_ROW, SHARED_ROW };
 #define ADD_AS(writers, place, amount) (writers == OWN_ROW ? (void)((place) += (amount)) : (void)ADD(place, amount))
 
+static struct sums no_sums SEC(".data"); /* not on the stack: Linux 6.1 is strict about its 512 bytes */
+
+INLINE struct sums *row_in(void *rows, const struct key *key) {
+    struct sums *sums = map_lookup(rows, key);
+    if (sums) return sums;
+    map_update(rows, key, &no_sums, ONLY_IF_NEW);
+    ADD(shared.rows_made, 1);
+    return map_lookup(rows, key);
+}
+
+/* Spoils the event's key. */
 INLINE void charge(struct event *event, s64 device_bytes, enum writers writers) {
     if (event->key.file == UNWANTED_FILE) return;
     if (event->nanoseconds >= config.events_from && ring_output(&events, event, sizeof *event, NO_WAKEUP)) ADD(shared.lost, 1);
-    struct key key = event->key;
-    if (!config.threads || !key.pid) key.pid = 0, key.tid = 2 * current_cpu() + writers;
-    key.latency = config.histograms ? bucket_of(event->nanoseconds) : -1;
-    key.size = config.histograms ? bucket_of(event->bytes) : -1;
-    void *rows = *(volatile u32 *)&shared.drains & 1 ? (void *)&odd_rows : (void *)&even_rows;
-    struct sums *sums = map_lookup(rows, &key);
-    if (!sums) {
-        struct sums zero = {};
-        map_update(rows, &key, &zero, ONLY_IF_NEW);
-        ADD(shared.rows_made, 1);
-        sums = map_lookup(rows, &key);
-        if (!sums) return (void)ADD(shared.lost, 1);
-    }
+    struct key *key = &event->key;
+    if (!config.threads || !key->pid) key->pid = 0, key->tid = 2 * current_cpu() + writers;
+    key->latency = config.histograms ? bucket_of(event->nanoseconds) : -1;
+    key->size = config.histograms ? bucket_of(event->bytes) : -1;
+    /* The kernel inlines a lookup only if that call always names the same map. */
+    struct sums *sums = *(volatile u32 *)&shared.drains & 1 ? row_in(&odd_rows, key) : row_in(&even_rows, key);
+    if (!sums) return (void)ADD(shared.lost, 1);
     ADD_AS(writers, sums->count, 1);
     ADD_AS(writers, sums->bytes, event->bytes);
     ADD_AS(writers, sums->nanoseconds, event->nanoseconds);

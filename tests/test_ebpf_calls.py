@@ -28,7 +28,9 @@ def run_workload(folder, collector):
     return seen, truth
 
 
-def test_the_workloads_own_ledger(tmp_path):
+@pytest.mark.parametrize("without", ["", "casts"], ids=["best reads", "as before Linux 6.2"])
+def test_the_workloads_own_ledger(without, tmp_path, monkeypatch):
+    monkeypatch.setenv("IOPROFILE_EBPF_WITHOUT", without)
     seen, truth = run_workload(tmp_path, "ebpf")
     # The workload cannot count what Python and the kernel do of their own accord.
     counted = Ledger({key: sums for key, sums in seen.items() if key[0] not in ("close", "fcntl", "mmap_read")})

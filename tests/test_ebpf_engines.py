@@ -69,7 +69,9 @@ def test_sync_requests(engine, call, tmp_path):
 
 
 @pytest.mark.parametrize("pattern", ["randread", "read", "read --fadvise_hint=0"])
-def test_mmap_faults_bring_in_what_fio_read(pattern, tmp_path):
+@pytest.mark.parametrize("without", ["", "btf_trace_mm_filemap_fault"], ids=["best hook", "as before Linux 6.12"])
+def test_mmap_faults_bring_in_what_fio_read(pattern, without, tmp_path, monkeypatch):
+    monkeypatch.setenv("IOPROFILE_EBPF_WITHOUT", without)
     rows, truth, _ = run_fio(tmp_path, f"--ioengine=mmap --rw={pattern}")
     assert 0.9 < sums(rows, "mmap_read")[1] / truth["read"]["io_bytes"] <= 1.01
     assert sum(row.seconds for row in rows if row.call == "mmap_read") > 0

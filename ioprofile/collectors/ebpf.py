@@ -8,7 +8,7 @@ from ioprofile.collectors.accounting import Accounting
 from ioprofile.collectors.announcements import Announcements
 from ioprofile.collectors.base import Options, Reason, Target
 from ioprofile.collectors.cgroup import Cgroup
-from ioprofile.collectors.ebpf_program import OPTIONAL_HOOKS, Counters, Program, require_support
+from ioprofile.collectors.ebpf_program import Counters, Program, require_support
 from ioprofile.collectors.process import Process, tree_of
 from ioprofile.errors import CaptureError
 from ioprofile.syscalls import CALLS
@@ -17,8 +17,8 @@ _DRAIN_SECONDS = 1.0
 _LOOK_SECONDS = 0.05  # how often the rings and the fill of the map are looked at
 _MOST_ROUNDS = 8
 _WITHOUT = {
-    "mmap": "This kernel lacks the hooks for page faults (Linux 6.12 has them), so reads through mmap are not counted.",
-    "io_uring": "This kernel lacks the hooks for io_uring (Linux 6.4 has them), so its requests are not counted.",
+    "mmap": "This kernel lacks the hooks for page faults (Linux 5.17 has them), so reads through mmap are not counted.",
+    "io_uring": "This kernel lacks the hooks for io_uring (Linux 6.0 has them), so its requests are not counted.",
 }
 
 
@@ -31,7 +31,7 @@ def probe() -> list[str]:
 
 
 def _missing(program: Program) -> list[str]:
-    return [_WITHOUT[name] for name in OPTIONAL_HOOKS if name not in program.hooks]
+    return [note for feature, note in _WITHOUT.items() if feature not in program.features]
 
 
 class EbpfCollector:
@@ -131,7 +131,7 @@ class EbpfCollector:
             self._announcements.close()
         for note in self._closing_notes(counters):
             rest += frames.json_frame(frames.FACTS, {"note": note})
-        unseen = ["io_uring"] if counters.io_uring_calls and "io_uring" not in program.hooks else []
+        unseen = ["io_uring"] if counters.io_uring_calls and "io_uring" not in program.features else []
         trailer = {"ended": ended, "reason": reason, "accounted": accounted, "unfinished": counters.in_flight}
         return rest + frames.json_frame(frames.FACTS, {**trailer, "unseen": unseen})
 

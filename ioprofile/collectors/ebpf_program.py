@@ -7,11 +7,10 @@ import mmap
 import os
 import struct
 import time
-from itertools import combinations
 from typing import NamedTuple
 
 from ioprofile import frames
-from ioprofile.collectors import libbpf
+from ioprofile.collectors import ebpf_hooks, libbpf
 from ioprofile.collectors.base import Options
 from ioprofile.collectors.process import Process
 from ioprofile.collectors.ring import Ring
@@ -19,21 +18,16 @@ from ioprofile.errors import CaptureError
 from ioprofile.syscalls import CALLS, MACHINES, NO_ARGUMENT, Call, calls_by_number
 
 OBJECT = os.path.join(os.path.dirname(__file__), "ioprofile.bpf.o")
-OPTIONAL_HOOKS = {
-    "mmap": ("on_file_fault", "on_major_fault", "on_minor_fault"),
-    "io_uring": ("on_io_uring_complete", "on_io_uring_submit"),
-}
 
 _MACHINE = os.uname().machine
 _ROWS = 1 << 17
 _REQUESTS = 1 << 15
 _ANNOUNCEMENT_BYTES = 8 << 20
 _EVENT_BYTES = 16 << 20
-_FIND_VMA = 180
 _PIDFD_OPEN = 434
 _MEMBARRIER, _PERF_EVENT_OPEN = (324, 298) if _MACHINE == "x86_64" else (283, 241)
 _MMAP, _MADVISE = (9, 28) if _MACHINE == "x86_64" else (222, 233)
-_FAULT_EVENTS = {"on_minor_fault": 5, "on_major_fault": 6}  # PERF_COUNT_SW_PAGE_FAULTS_*
+_FAULT_EVENTS = {"on_any_fault": 2, "on_minor_fault": 5, "on_major_fault": 6}  # PERF_COUNT_SW_PAGE_FAULTS*
 
 # These mirror collectors/state.h.
 _ACTIONS = {"io": 1, "seek": 1, "close": 1, "fcntl": 1, "request": 1, "io_by_path": 2, "open": 3, "copy": 4,
@@ -76,23 +70,22 @@ class Program:
 
     def __init__(self, options: Options, by_cgroup: bool) -> None:
         self.row_capacity = int(os.environ.get("IOPROFILE_EBPF_ROWS", _ROWS))
-        self.can_find_vma = libbpf.has_helper(_FIND_VMA)
         self._event_bytes = mmap.PAGESIZE if options.events_from is None else _EVENT_BYTES
-        self._bpf, self.hooks = self._load_what_works(_settings(options, by_cgroup, self.can_find_vma))
+        offered = ebpf_hooks.kernel_offers()
+        settings = _settings(options, by_cgroup, can_find_vma="bpf_find_vma" in offered)
+        self._bpf, self.features = self._load_what_works(settings, offered)
         self._shared = self._bpf.memory(".bss", _SHARED.size)
         self._drains = 0
         self.announcements = Ring(self._bpf, "announcements", _ANNOUNCEMENT_BYTES)
         self.events = Ring(self._bpf, "events", self._event_bytes)
         self.announcements_fd = self._bpf.fd("announcements")
 
-    def _load_what_works(self, settings: bytes) -> tuple[libbpf.BpfObject, tuple[str, ...]]:
-        unwanted = os.environ.get("IOPROFILE_EBPF_WITHOUT", "").split(",") + ([] if self.can_find_vma else ["mmap"])
-        wanted = [name for name in OPTIONAL_HOOKS if name not in unwanted]
-        for hooks in (each for size in range(len(wanted), -1, -1) for each in combinations(wanted, size)):
+    def _load_what_works(self, settings: bytes, offered: set[str]) -> tuple[libbpf.BpfObject, tuple[str, ...]]:
+        for hooks in ebpf_hooks.worth_trying(offered):
             bpf = libbpf.BpfObject(OBJECT)
             try:
-                self._load(bpf, settings, hooks)
-                return bpf, hooks
+                self._load(bpf, settings, hooks.programs)
+                return bpf, hooks.features
             except OSError as error:
                 bpf.close()
                 failure = error
@@ -103,21 +96,15 @@ class Program:
             "use --collector bcc, or set IOPROFILE_DEBUG=1 for the verifier's log"
         )
 
-    def _load(self, bpf: libbpf.BpfObject, settings: bytes, hooks: tuple[str, ...]) -> None:
+    def _load(self, bpf: libbpf.BpfObject, settings: bytes, programs: tuple[str, ...]) -> None:
         sizes = {"even_rows": self.row_capacity, "odd_rows": self.row_capacity, "requests": _REQUESTS}
         for name, size in {**sizes, "announcements": _ANNOUNCEMENT_BYTES, "events": self._event_bytes}.items():
             bpf.resize(name, size)
-        for program in (each for name, programs in OPTIONAL_HOOKS.items() if name not in hooks for each in programs):
+        for program in ebpf_hooks.OPTIONAL_PROGRAMS.difference(programs):
             bpf.leave_out(program)
         bpf.set_constants(settings)
         bpf.load()
-        for program in (
-            "on_end",
-            "on_fork",
-            "on_exit",
-            "on_enter",
-            *(each for name in hooks for each in OPTIONAL_HOOKS[name]),
-        ):
+        for program in programs:
             if program in _FAULT_EVENTS:
                 for cpu in _online_cpus():
                     bpf.attach_to_perf_event(program, _open_software_event(_FAULT_EVENTS[program], cpu))

@@ -9,10 +9,11 @@ from functools import cache
 
 from ioprofile.errors import CaptureError
 
-_PERF_EVENT_PROGRAM = 7
 _SIGNATURES = {
     "libbpf_set_print": (c_void_p, c_void_p),
-    "libbpf_probe_bpf_helper": (c_int, c_int, c_int, c_void_p),
+    "btf__load_vmlinux_btf": (c_void_p,),
+    "btf__find_by_name": (c_int, c_void_p, c_char_p),
+    "btf__free": (None, c_void_p),
     "bpf_object__open_file": (c_void_p, c_char_p, c_void_p),
     "bpf_object__load": (c_int, c_void_p),
     "bpf_object__close": (None, c_void_p),
@@ -49,8 +50,15 @@ def require_library() -> None:
     _library()
 
 
-def has_helper(number: int) -> bool:
-    return bool(_library().libbpf_probe_bpf_helper(_PERF_EVENT_PROGRAM, number, None) == 1)
+def known_to_kernel(names: set[str]) -> set[str]:
+    """Those that the kernel's BTF has as a type or a function."""
+    library = _library()
+    btf = library.btf__load_vmlinux_btf()
+    if not btf:
+        raise CaptureError("libbpf cannot read this kernel's BTF: install a newer libbpf, or use --collector bcc")
+    known = {name for name in names if library.btf__find_by_name(btf, name.encode()) > 0}
+    library.btf__free(btf)
+    return known
 
 
 def _succeed(status: int) -> int:
