@@ -303,3 +303,14 @@ def test_a_profiles_granularity_rounds_requests_up(tmp_path):
 
 def test_a_nodes_memory_without_a_unit_gets_a_warning(tables):
     assert "n has 64 bytes of memory" in ioprofile(*tables("id,memory\na,1GiB\n", "name,memory\nn,64\n")).stderr
+
+
+def test_an_absurd_request_stops_no_other_job():
+    result = packed([Job("typo", cpus=1e30), Job("a", cpus=0.5), Job("b", cpus=0.5)], alike(1, cpus=1))
+    assert (list(result.places), [each.id for each in result.unplaced]) == (["a", "b"], ["typo"])
+
+
+@pytest.mark.parametrize("price", [1e-12, 1e308])
+def test_a_price_that_cannot_be_added_up_is_refused(price):
+    with pytest.raises(InputError, match="use a unit"):
+        packed([Job("a", cpus=1)], alike(2, price=price, cpus=1))

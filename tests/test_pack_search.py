@@ -74,3 +74,8 @@ def test_no_item_is_left_out_that_fits_beside_the_others(seed, monkeypatch):
     waiting = demand[found.places == UNPLACED]
     assert holds(demand, capacity, found.places) and len(waiting)
     assert not (left[:, None] >= waiting).all(axis=2).any()
+
+
+def test_jobs_of_a_few_shapes_are_mixed_from_the_start():
+    demand, capacity = np.repeat([[3, 1], [1, 3]], 400, axis=0), np.full((100, 2), 32)
+    assert search(demand, capacity, np.ones(100), seconds=0).cost <= 1.05 * 50

@@ -55,7 +55,8 @@ def _cost_to_hold(amount: int, capacity: Amounts, cost: Reals) -> float:
     offers = [(price, size) for price, size in zip(cost.tolist(), capacity.tolist(), strict=True) if size]
     for price, size in sorted(offers, key=lambda offer: offer[0] / offer[1]):
         total += price * min(1, amount / size)
-        amount = max(0, amount - size)
+        if (amount := amount - size) <= 0:
+            break
     return total
 
 

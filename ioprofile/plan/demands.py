@@ -249,12 +249,14 @@ def _is_whole(amounts: Reals) -> "np.typing.NDArray[np.bool_]":
 
 def _whole(column: _Column) -> tuple[Amounts, Amounts]:
     """Demands round up and capacities down, so that what fits here fits in fact."""
-    total, scale = sum(column.demand.tolist()), float(column.scale)
+    # What no node can hold need not be exact, and must not coarsen the scale for the others.
+    wanted = np.minimum(column.demand, 2 * float(column.capacity.max(initial=0)) + 1)
+    total, scale = sum(wanted.tolist()), float(column.scale)
     if not math.isfinite(total):
         raise InputError(f"the jobs ask for more {column.name} than can be counted: check the units")
     while total * scale > _LARGEST_SUM:
         scale /= 10
-    asked, held = column.demand * scale, np.minimum(column.capacity, _LARGEST_SUM / scale) * scale
+    asked, held = wanted * scale, np.minimum(column.capacity, _LARGEST_SUM / scale) * scale
     demand = np.where(_is_whole(asked), asked.round(), np.ceil(asked)).astype(np.int64)
     capacity = np.where(_is_whole(held), held.round(), np.floor(held)).astype(np.int64)
     return demand, np.where(held > max(demand.sum(), 2**53), demand.sum(), capacity)

@@ -9,6 +9,7 @@ Amounts = NDArray[np.int64]  # a row for each item or node, a column for each re
 Places = NDArray[np.int32]  # each item's node; UNPLACED for none
 Reals = NDArray[np.float64]
 UNPLACED = -1
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def usual_node(demand: Amounts, capacity: Amounts) -> Reals:
@@ -56,8 +57,17 @@ def random_fit(demand: Amounts, capacity: Amounts, seed: int) -> Places:
     return places
 
 
+def _evenly_mixed(demand: Amounts) -> NDArray[np.intp]:
+    """An order in which any stretch is a fair sample of the items.
+
+    Where jobs come in a few shapes, a decreasing order fills a node with one shape, and strands the other resources.
+    """
+    by_shape: NDArray[np.intp] = np.lexsort(demand.T[::-1])
+    return by_shape[np.argsort(np.arange(len(demand)) * _GOLDEN_RATIO % 1)]
+
+
 def greedy_packings(demand: Amounts, capacity: Amounts, cost: Reals) -> Iterator[Places]:
-    """First-fit decreasing under several measures of size, on the best-value nodes first and as they are listed."""
+    """First fit in several orders of the items, on the best-value nodes first and as they are listed."""
     scale = usual_node(demand, capacity)
     shares = demand / scale
     scarcity = shares.sum(axis=0)
@@ -69,5 +79,6 @@ def greedy_packings(demand: Amounts, capacity: Amounts, cost: Reals) -> Iterator
         for size in sizes:
             places = first_fit(demand, capacity, np.argsort(-size, kind="stable"), nodes)
             yield places
+    yield first_fit(demand, capacity, _evenly_mixed(demand), by_value)
     if (places == UNPLACED).any():  # where not all fit, the small ones first place more
         yield first_fit(demand, capacity, np.argsort(sizes[2], kind="stable"), by_value)

@@ -18,6 +18,7 @@ from ioprofile.plan.search import search
 from ioprofile.plan.validate import violations
 from ioprofile.text import counted, human_bytes
 
+_LEAST_PRICE, _MOST_PRICE = 1e-6, 1e12  # costs are compared to nine decimal places
 _RANDOM_TRIALS = 20
 _RANDOM_JOBS = 2000  # placed over all the trials, unless one trial is larger
 
@@ -92,6 +93,11 @@ def _prices(nodes: Sequence[Node]) -> tuple[str, Reals]:
     lacking = [node.name for node in nodes if node.price is None]
     if 0 < len(lacking) < len(nodes):
         raise InputError(f"node {lacking[0]!r} has no price, though others have: give every node one, or none")
+    if odd := next((node for node in nodes if node.price and not _LEAST_PRICE <= node.price <= _MOST_PRICE), None):
+        raise InputError(
+            f"node {odd.name!r} has a price of {odd.price:g}: "
+            f"use a unit that puts it from {_LEAST_PRICE:g} to {_MOST_PRICE:g}"
+        )
     if any(node.price for node in nodes):
         return "price", np.array([node.price for node in nodes], float)
     return "nodes", np.ones(len(nodes))
