@@ -17,7 +17,7 @@ from databases import postgres_program
 from slurm_cluster import NODES, missing, slurm_cluster
 from support import IOPROFILE, ROOT, report, require, require_ebpf, require_program
 
-from ioprofile.schedulers.destination import in_full
+from ioprofile.schedulers.destination import destination
 
 GUIDES = ROOT / "docs" / "guides"
 NOBODY = 65534
@@ -149,6 +149,6 @@ def test_a_plan_waits_for_a_running_job_and_is_not_skipped_at_another_cluster(tm
 def test_the_current_context_is_part_of_the_destination(text, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
     (tmp_path / "config").write_text(text.format("staging"))
-    staging = in_full("kubernetes", "")
+    staging = destination("kubernetes")
     (tmp_path / "config").write_text(text.format("production"))
-    assert in_full("kubernetes", "") != staging == in_full("kubernetes", "context=staging")
+    assert destination("kubernetes") != staging == destination("kubernetes", context="staging")

@@ -3,9 +3,11 @@ import os
 import random
 import shlex
 import shutil
+import signal
 import subprocess
 
 import pytest
+from live_support import started as in_own_group
 from slurm_cluster import NODES, missing, slurm_cluster, wait_for
 from support import IOPROFILE, ioprofile, report, require
 
@@ -198,6 +200,26 @@ def test_bench_through_srun_gives_features_that_slurm_takes(slurm, tmp_path):
         assert other.run("sinfo", "-hN", "-pmain", "-oFeatures=%f Weight=%w").splitlines() == [
             settings[name] for name in NODES
         ]
+
+
+@pytest.mark.parametrize(("send", "ending"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)])
+def test_an_ended_bench_frees_the_node(slurm, send, ending):
+    command = [*IOPROFILE, "bench", "--slurm", "--seconds", 3000, "-o", "nodes"]
+    with in_own_group(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as bench:
+        wait_for(lambda: slurm.run("squeue", "-h", "--steps"), "the bench")
+        send(bench.pid, ending)
+        assert bench.wait(60)
+        slurm.wait_until_empty()
+
+
+def test_bench_reaches_nodes_outside_the_default_partition(tmp_path, monkeypatch):
+    require(not missing(), missing())
+    with slurm_cluster() as cluster:
+        monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
+        cluster.run("scontrol", "update", "PartitionName=main", "Nodes=n1")
+        cluster.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=test")
+        rows = report("bench", "--slurm", "--seconds", 3, "-o", "nodes", cwd=tmp_path)["rows"]
+        assert {row["node"] for row in rows} == {"n3"}
 
 
 def test_slurm_takes_the_flags_of_size(slurm, tmp_path):

@@ -79,7 +79,7 @@ def main(argv: list[str]) -> int:
 
 
 def _bench_cluster(args: argparse.Namespace) -> int:
-    from concurrent.futures import ThreadPoolExecutor
+    from multiprocessing.pool import ThreadPool  # its threads do not delay our exit, which ends each srun
 
     from ioprofile.schedulers.slurm_nodes import bench_node, live_nodes
 
@@ -103,8 +103,8 @@ def _bench_cluster(args: argparse.Namespace) -> int:
             return None
 
     measured = []
-    with ThreadPoolExecutor(args.parallel or 1) as pool, progress("Measuring nodes", len(cluster.nodes)) as update:
-        for count, node in enumerate(pool.map(measure, cluster.nodes), 1):
+    with ThreadPool(args.parallel or 1) as pool, progress("Measuring nodes", len(cluster.nodes)) as update:
+        for count, node in enumerate(pool.imap(measure, cluster.nodes), 1):
             update(count)
             if node:
                 measured.append(node)

@@ -4,8 +4,11 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from functools import partial
 
+from ioprofile.collectors.ptrace import end_with_parent
 from ioprofile.schedulers.base import SchedulerError
 
 # Starts ioprofile on a node. With `-m`, a random.py in the job's folder would be imported in place of Python's own.
@@ -14,14 +17,24 @@ IOPROFILE = (sys.executable, "-c", "import sys; sys.path = [*filter(None, sys.pa
 _FILTERS = ("SQUEUE_", "SINFO_", "SACCT_")
 
 
-def call(words: Sequence[str], script: str = "") -> str:
+def call(words: Sequence[str], script: str = "", ends_with_us: bool = False) -> str:
     """Its standard output. There is no time-out here: Slurm's programs have their own."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(_FILTERS)}
     try:
-        # With close_fds off, the program shares the journal's lock, which is our only inheritable descriptor.
-        done = subprocess.run(
-            words, input=script, capture_output=True, encoding="utf-8", errors="replace", close_fds=False, env=env
-        )
+        # From a file, since a pipe would carry half a script if we were killed.
+        with tempfile.TemporaryFile() as source:
+            source.write(script.encode())
+            source.seek(0)
+            done = subprocess.run(
+                words,
+                stdin=source,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                close_fds=False,  # so that it shares the journal's lock, our only inheritable descriptor
+                env=env,
+                preexec_fn=partial(end_with_parent, os.getpid()) if ends_with_us else None,
+            )
     except FileNotFoundError:
         raise SchedulerError(f"{words[0]} is not installed: run this on a login node of the Slurm cluster") from None
     if done.returncode:

@@ -94,7 +94,7 @@ def bench_node(node: Node, options: Sequence[str], seconds: float) -> dict[str, 
     words = ["srun", "--job-name=ioprofile-bench", f"--nodelist={node.name}", "--nodes=1", "--ntasks=1", "--quiet"]
     words += ["--exclusive", "--mem=0", f"--cpus-per-task={node.capacity['cpus']:.0f}", f"--immediate={_WAIT_SECONDS}"]
     words += [f"--time={math.ceil(seconds / 30) + 5}", f"--partition={node.details['partition']}"]
-    answer = call([*words, *IOPROFILE, "bench", f"--name={node.name}", *options, "-o", "-"])
+    answer = call([*words, *IOPROFILE, "bench", f"--name={node.name}", *options, "-o", "-"], ends_with_us=True)
     try:
         profile: dict[str, Any] = json.loads(answer[answer.index("{") :])  # a site's prolog may print first
         profile["capacity"] |= node.capacity
