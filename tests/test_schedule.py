@@ -65,6 +65,25 @@ def test_running_jobs_hold_their_nodes_and_are_not_planned_again(files):
 
 
 @pytest.mark.parametrize(
+    ("jobs", "bound"),
+    [
+        ("id,runtime_s,cpus,node\nr,100,1,a\ns,50,1,b\nt,70,1,b\nx,10,2,\n", 80),
+        ("id,runtime_s,cpus,node\nr,,2,a\ns,,1,b\nx,10,1,\ny,10,1,\n", 20),
+        ("id,runtime_s,group,ports\nx,10,g,80\ny,10,g,80\n", 20),
+    ],
+)
+def test_the_bound_knows_running_jobs_and_groups(files, jobs, bound):
+    plan = report(*files(jobs, "name,cpus\na,2\nb,2\n"))
+    assert (plan["lower_bound"], plan["makespan"]) == (bound, bound)
+
+
+def test_runtimes_are_called_given_only_if_all_are(files):
+    nodes = "name,cpus\na,1\nb,1\n"
+    assert "none: the runtimes are given" in ioprofile(*files("id,runtime_s\nx,100\n", nodes)).stdout
+    assert "interval: 100.00 s to 100.00 s" in ioprofile(*files("id,runtime_s\nx,100\ny,1\n", nodes)).stdout
+
+
+@pytest.mark.parametrize(
     ("jobs", "words"),
     [
         ("id,runtime_s,after\nw,1,x\nx,1,z\ny,1,x\nz,1,y\n", "cycle, x -> y -> z -> x:"),
@@ -126,6 +145,12 @@ def test_the_validator_finds_each_fault(schedule, words):
     jobs = [Job("x", runtime_s=1, group="g"), Job("y", runtime_s=1, group="g"), Job("z", runtime_s=1, after=("x",))]
     (fault,) = violations(problem_of(jobs, [Node("a"), Node("b")]), schedule)
     assert words in fault
+
+
+@pytest.mark.parametrize(("start", "faults"), [(0, 1), (4.9, 1), (5, 0)])
+def test_the_validator_counts_a_running_job_until_it_ends(start, faults):
+    problem = problem_of([Job("r", runtime_s=5, node="a"), Job("x", runtime_s=1)], [Node("a")])
+    assert len(list(violations(problem, Schedule([0], [start], [start + 1])))) == faults
 
 
 def test_a_seed_repeats_its_schedule():

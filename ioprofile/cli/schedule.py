@@ -62,7 +62,7 @@ def main(argv: list[str]) -> int:
         rows.append(placement_of(job, node, start=start, end=end, time_limit_seconds=limit).as_row())
         bars.append(gantt.Bar(job.id, job.task, node, start, end))
     running = [gantt.Bar(hold.id, None, nodes[hold.node].name, 0, hold.end, True) for hold in problem.holds]
-    names, figures = [node.name for node in nodes], _figures(outcome, low, high)
+    names, figures = [node.name for node in nodes], _figures(outcome, low, high, intervals)
 
     def write_table(stream: TextIO) -> None:
         if args.format == "html":
@@ -111,9 +111,10 @@ def _doubts(jobs: list[Job], estimates: list[Estimate], outcome: Outcome) -> lis
     return doubts
 
 
-def _figures(outcome: Outcome, low: float, high: float) -> dict[str, str]:
+def _figures(outcome: Outcome, low: float, high: float, intervals: list[tuple[float, float]]) -> dict[str, str]:
     makespan = outcome.schedule.makespan
-    interval = f"{gantt.duration(low)} to {gantt.duration(high)}" if low < high else "none: the runtimes are given"
+    given = all(least == most for least, most in intervals)
+    interval = "none: the runtimes are given" if given else f"{gantt.duration(low)} to {gantt.duration(high)}"
     figures = {"Makespan": gantt.duration(makespan), "90% interval": interval}
     if heft := outcome.heft_makespan:
         figures["HEFT"] = f"{gantt.duration(heft)} ({1 - makespan / heft:.1%} saved)"

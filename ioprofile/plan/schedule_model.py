@@ -1,5 +1,7 @@
 """What is to be scheduled, in numbers, and a schedule for it."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +35,29 @@ class Problem:
     release: list[float]  # when the running jobs that each waits for have ended
     groups: list[str | None]
     holds: list[Hold]
+
+    def lasting_room(self) -> Amounts:
+        """What each node has beside the running jobs whose end is not known."""
+        room = self.capacity.copy()
+        for hold in self.holds:
+            if hold.end == math.inf:
+                room[hold.node] = np.maximum(room[hold.node] - hold.demand, 0)
+        return room
+
+    def members(self) -> dict[str, list[int]]:
+        """The jobs of each group."""
+        members = defaultdict(list)
+        for job, group in enumerate(self.groups):
+            if group:
+                members[group].append(job)
+        return members
+
+    def holds_by_node(self) -> dict[int, list[Hold]]:
+        """In the order of their ends."""
+        holds = defaultdict(list)
+        for hold in sorted(self.holds, key=lambda hold: hold.end):
+            holds[hold.node].append(hold)
+        return holds
 
 
 class Schedule(NamedTuple):

@@ -106,10 +106,7 @@ def _runtimes(jobs: list[Job], nodes: Sequence[Node], estimator: Estimator, dist
 
 
 def _bar_small_nodes(problem: Problem) -> None:
-    room = problem.capacity.copy()
-    for hold in problem.holds:
-        if hold.end == math.inf:
-            room[hold.node] = np.maximum(room[hold.node] - hold.demand, 0)
+    room = problem.lasting_room()
     for job, demand in enumerate(problem.demand):
         asked = np.flatnonzero(demand)
         short = room[:, asked] < demand[asked]
@@ -127,13 +124,10 @@ def _remedy(problem: Problem, demand: Amounts) -> str:
 
 
 def _bar_split_groups(problem: Problem, started: list[tuple[str, int]]) -> None:
-    members, homes = defaultdict(list), defaultdict(set)
-    for job, group in enumerate(problem.groups):
-        if group:
-            members[group].append(job)
+    homes = defaultdict(set)
     for name, node in started:
         homes[name].add(node)
-    for name, jobs in members.items():
+    for name, jobs in problem.members().items():
         allowed = np.isfinite(problem.seconds[jobs]).all(axis=0)
         if len(homes[name]) > 1:
             raise InputError(f"group {name!r} already runs on several nodes: split the group")

@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 def search(problem: Problem, time_limit: float, seed: int = 0) -> Outcome:
     """A seed fixes the series of schedules that are tried; the limit only cuts it short."""
     deadline = time.monotonic() + time_limit
-    arrays, bound, best = arrays_of(problem), lower_bound(problem), blank_draft(_by_upward_rank(problem))
+    bound, arrays, best = lower_bound(problem), arrays_of(problem), blank_draft(_by_upward_rank(problem))
     in_time = fill(arrays, best, max(deadline - time.monotonic(), HEFT_SECONDS))
     heft = shortest = makespan_of(problem, best)
     mean_runtime, enough = float(problem.seconds.min(axis=1).mean()), bound * (1 + SLACK)

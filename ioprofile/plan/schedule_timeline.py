@@ -5,7 +5,6 @@ subtraction clears only if that resource runs out, so one subtraction tests them
 """
 
 import math
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -47,14 +46,12 @@ def encode(problem: Problem) -> Packed:
     def timeline(capacity: Amounts, holds: list[Hold]) -> Timeline:
         left = capacity - sum(hold.demand for hold in holds)
         free = {0.0: packed(left)}
-        for hold in sorted(holds, key=lambda hold: hold.end):
+        for hold in holds:
             if hold.end < math.inf:
                 left = left + hold.demand
                 free[hold.end] = packed(left)
         return Timeline(list(free), [room | guards for room in free.values()])
 
-    holds = defaultdict(list)
-    for hold in problem.holds:
-        holds[hold.node].append(hold)
-    timelines = [timeline(capacity, holds[node]) for node, capacity in enumerate(problem.capacity)]
+    holds = problem.holds_by_node()
+    timelines = [timeline(capacity, holds.get(node, [])) for node, capacity in enumerate(problem.capacity)]
     return Packed(list(map(packed, problem.demand)), packed(problem.demand.min(axis=0)), guards, timelines)

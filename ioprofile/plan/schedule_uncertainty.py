@@ -15,6 +15,7 @@ from ioprofile.plan.schedule_timeline import Packed, encode
 CORRELATION = 0.5
 _Z90 = NormalDist().inv_cdf(0.95)
 _FEWEST, _MOST, _STEPS = 100, 1000, 300_000
+_Step = tuple[int, int, float, tuple[int, ...]]  # a job's node, need, release and parents
 
 
 def makespan_interval(
@@ -34,36 +35,49 @@ def makespan_interval(
     names, task_of = np.unique(np.array(tasks, object), return_inverse=True)
     packed = encode(problem)
     order = sorted(topological(problem.parents), key=schedule.starts.__getitem__)
+    steps = _steps(problem, schedule, order, packed.needs)
     chance, makespans = np.random.default_rng(abs(seed)), []
     for _ in range(min(max(_STEPS // count, _FEWEST), _MOST)):
         shared, own = chance.standard_normal(len(names))[task_of], chance.standard_normal(count)
         errors = CORRELATION**0.5 * shared + (1 - CORRELATION) ** 0.5 * own
         seconds = planned * np.exp(errors * np.where(errors < 0, below, above))
-        makespans.append(_replay(problem, schedule.nodes, order, seconds.tolist(), packed))
+        makespans.append(_replay(steps, seconds[order].tolist(), packed))
     low, high = np.quantile(makespans, [0.05, 0.95]).tolist()
     return min(low, schedule.makespan), max(high, schedule.makespan)
 
 
-def _replay(problem: Problem, nodes: list[int], order: list[int], seconds: list[float], packed: Packed) -> float:
+def _steps(problem: Problem, schedule: Schedule, order: list[int], needs: list[int]) -> list[_Step]:
+    """Renumbered, so that a replay walks through memory in order."""
+    place = {job: at for at, job in enumerate(order)}
+    return [
+        (schedule.nodes[job], needs[job], problem.release[job], tuple(place[parent] for parent in problem.parents[job]))
+        for job in order
+    ]
+
+
+def _replay(steps: list[_Step], runtimes: list[float], packed: Packed) -> float:
     """Each node starts its jobs in the planned order, as soon as their parents have ended and there is room."""
-    needs, _, guards, lines = packed
+    lines, guards = packed.timelines, packed.guards
     free, clocks = [line.free[0] for line in lines], [0.0] * len(lines)
     running = [
         [(end, later - earlier) for end, (earlier, later) in zip(line.times[1:], pairwise(line.free), strict=True)]
         for line in lines
     ]
-    ends = problem.release[:]
-    for job in order:
-        node, need, start = nodes[job], needs[job], ends[job]
-        for parent in problem.parents[job]:
+    ends: list[float] = []
+    for (node, need, start, parents), seconds in zip(steps, runtimes, strict=True):
+        for parent in parents:
             if ends[parent] > start:
                 start = ends[parent]
-        if seconds[job]:
-            start, room = max(start, clocks[node]), free[node] - need
+        if seconds:
+            if clocks[node] > start:
+                start = clocks[node]
+            room = free[node] - need
             while room & guards != guards:
                 end, freed = heappop(running[node])
-                start, room = max(start, end), room + freed
+                room += freed
+                if end > start:
+                    start = end
             free[node], clocks[node] = room, start
-            heappush(running[node], (start + seconds[job], need))
-        ends[job] = start + seconds[job]
+            heappush(running[node], (start + seconds, need))
+        ends.append(start + seconds)
     return max(ends)

@@ -8,6 +8,8 @@ import numpy as np
 
 from ioprofile.plan.schedule_model import Problem, Schedule
 
+_HOLD_ENDS, _ENDS, _STARTS = range(3)  # in the order in which they count at one moment
+
 
 def violations(problem: Problem, schedule: Schedule) -> Iterator[str]:
     if any(len(column) != len(problem.ids) for column in schedule):
@@ -26,14 +28,17 @@ def violations(problem: Problem, schedule: Schedule) -> Iterator[str]:
         if (group := problem.groups[job]) and homes.setdefault(group, node) != node:
             yield f"group {group!r} is on two nodes"
         if end > start:
-            events[node] += [(start, 1, job), (end, -1, job)]
+            events[node] += [(start, _STARTS, job), (end, _ENDS, job)]
+    held = np.zeros(problem.capacity.shape, np.int64)
+    for at, hold in enumerate(problem.holds):
+        held[hold.node] += hold.demand
+        events[hold.node].append((hold.end, _HOLD_ENDS, at))
     for node, changes in events.items():
-        holds = [hold for hold in problem.holds if hold.node == node]
-        used = np.zeros(len(problem.resources), np.int64)
-        for time, sign, job in sorted(changes):
-            used += sign * problem.demand[job]
-            if sign > 0:
-                held = sum(hold.demand for hold in holds if hold.end > time)
-                over = (used + held > problem.capacity[node]) & (problem.demand[job] > 0)
-                if over.any():
-                    yield f"job {problem.ids[job]!r} overfills its node's {problem.resources[int(over.argmax())]}"
+        used = held[node]
+        for _, kind, at in sorted(changes):
+            if kind != _STARTS:
+                used -= problem.demand[at] if kind == _ENDS else problem.holds[at].demand
+                continue
+            used += problem.demand[at]
+            if (over := (used > problem.capacity[node]) & (problem.demand[at] > 0)).any():
+                yield f"job {problem.ids[at]!r} overfills its node's {problem.resources[int(over.argmax())]}"
