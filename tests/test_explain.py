@@ -53,7 +53,8 @@ def test_a_long_call_that_moves_much_is_no_stall(tmp_path):
 
 
 def test_slow_log_writes_count_as_syncs_and_the_advice_names_the_loss(tmp_path):
-    (found,) = report("explain", log_of(tmp_path / "log", [write("/db/ib_logfile0", 1024, 0.001)] * 200))["rows"]
+    calls = [write("/db/ib_logfile0", 1024, 0.001)] * 200 + commits(1, 0.001, "/db/ib_logfile0")
+    (found,) = report("explain", log_of(tmp_path / "log", calls))["rows"]
     assert "O_DSYNC" in " ".join(found["evidence"])
     assert any("innodb_flush_log_at_trx_commit" in each and "loses" in each for each in found["advice"])
 
@@ -100,3 +101,52 @@ def test_the_page_holds_the_findings(tmp_path):
 def test_wrong_usage(args):
     done = ioprofile("explain", *args)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+
+QUICK = [("lseek(3</f>, 0, SEEK_CUR) = 0", 10e-6)] * 10
+
+
+def test_a_few_very_slow_syncs_stand_out(tmp_path):
+    assert stakes(log_of(tmp_path / "log", commits(8, 2))) == pytest.approx({"sync_bound": 16}, rel=0.01)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_slow_calls_stand_out_without_quick_ones_to_compare(tmp_path, count):
+    reads = [('read(3</nfs/f>, ""..., 65536) = 65536', 0.5)] * count
+    assert stakes(log_of(tmp_path / "log", reads)) == pytest.approx({"slow_calls": count / 2}, rel=0.01)
+
+
+def test_a_slow_copy_is_at_stake_once(tmp_path):
+    copies = [("sendfile(4</b>, 3</a>, NULL, 4096) = 4096", 1)] * 3
+    assert stakes(log_of(tmp_path / "log", copies)) == pytest.approx({"slow_calls": 3}, rel=0.01)
+
+
+def test_the_sync_after_a_large_write_is_not_slow(tmp_path):
+    assert stakes(log_of(tmp_path / "log", [write("/out", 1 << 30, 1), ("fsync(3</out>) = 0", 5)])) == {}
+
+
+def test_writes_that_each_wait_stand_out_on_any_file(tmp_path):
+    assert list(stakes(log_of(tmp_path / "log", QUICK + [write("/out", 4096, 0.004)] * 300))) == ["sync_bound"]
+
+
+def test_a_commit_log_is_not_told_to_buffer(tmp_path):
+    assert stakes(log_of(tmp_path / "log", [write("/r/appendonly.aof.1.incr.aof", 70)] * 2000)) == {}
+
+
+@pytest.mark.parametrize(("seconds", "kinds"), [(11e-6, []), (300e-6, ["random_reads"])])
+def test_lookups_in_a_table_stand_out_only_if_they_cost(tmp_path, seconds, kinds):
+    reads = [(f'pread64(3</db/base/5/16396>, ""..., 8192, {n * 81920}) = 8192', seconds) for n in range(900)]
+    assert list(stakes(log_of(tmp_path / "log", QUICK + reads, gap=300e-6))) == kinds
+
+
+def test_rare_syncs_may_be_a_timers(tmp_path):
+    for gap, is_doubted in ((0.45, True), (0, False)):
+        (found,) = report("explain", log_of(tmp_path / "log", commits(30, 0.1), gap=gap))["rows"]
+        assert ("timer" in " ".join(found["evidence"])) == is_doubted
+
+
+def test_an_unnamed_spill_gets_the_servers_advice_and_a_rebuilt_table_is_none(tmp_path):
+    spill = [write("/tmp/#2212258", 8 << 20), ('read(3</tmp/#2212258>, ""..., 8192) = 8192', 10e-6)]
+    (found,) = report("explain", log_of(tmp_path / "log", [*spill, write("/d/#sql-alter-1-9.ibd", 8 << 20)]))["rows"]
+    assert found["files"] == ["/tmp/#2212258"]
+    assert "tmp_table_size" in found["advice"][0]

@@ -43,9 +43,13 @@ _ADVICE: dict[str, dict[str | None, list[str]]] = {
         "mysql": [
             "Raise sort_buffer_size for sorts, or tmp_table_size and max_heap_table_size for temporary tables, "
             "in the sessions that spill. EXPLAIN shows 'Using filesort' or 'Using temporary'.",
+            "MySQL 8 has temptable_max_ram as well. Large transactions spill from binlog_cache_size.",
         ],
         "sqlite": ["Raise PRAGMA cache_size, or set PRAGMA temp_store = MEMORY if the data fits."],
-        None: ["Give the program more memory to work in, or point TMPDIR at a faster device."],
+        None: [
+            "Give the program more memory to work in (for MySQL and MariaDB, sort_buffer_size), "
+            "or point TMPDIR at a faster device."
+        ],
     },
     "cache_misses": {
         "postgresql": [
@@ -65,6 +69,8 @@ _ADVICE: dict[str, dict[str | None, list[str]]] = {
     },
     "random_writes": {
         "": ["Sort or batch the writes by offset. In a database, keys that ascend touch fewer pages than random ones."],
+        "postgresql": ["A higher shared_buffers or max_wal_size lets one write of a page carry more changes."],
+        "mysql": ["A larger innodb_buffer_pool_size or redo log lets one write of a page carry more changes."],
     },
     "tiny_reads": {"": ["Read through a buffer of 64 KiB or more, or map the file."]},
     "tiny_writes": {
@@ -78,6 +84,13 @@ _ADVICE: dict[str, dict[str | None, list[str]]] = {
         "mysql": ["Raise table_open_cache and innodb_open_files."],
         "sqlite": ["Keep the connection open. PRAGMA journal_mode = WAL stops each commit from making a journal."],
         "rocksdb": ["Raise max_open_files."],
+    },
+    "slow_calls": {
+        "": [
+            "Check the device or the network file system (iostat -x 1, dmesg), and a cgroup's limit. "
+            "A slow open or fcntl may be waiting for a lock: see lslocks.",
+            "List the calls themselves with `ioprofile --slower-than 50ms`.",
+        ],
     },
     "tail_stalls": {
         "": [

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ioprofile.aggregate.findings_advice import GRAVE_ERRORS, advice_for, advice_for_errors
 from ioprofile.aggregate.findings_ledger import Finding, Ledger, by_file, bytes_in, calls_in, latency
 from ioprofile.aggregate.table import SIZES_FOLD, TIMELINE_FOLD, Row
+from ioprofile.syscalls import REQUESTS, family_of
 from ioprofile.text import counted, human_bytes, human_seconds
 
 MIB = 1 << 20
@@ -13,6 +14,7 @@ _COMMIT_LOGS = ("redo", "wal", "binlog")
 _QUERY_ENGINES = ("mysql", "postgresql", "sqlite")
 _REPEATED = 20  # calls on one file
 _SYNC_RATE = 20  # a second, where times are unknown
+_TIMER_RATE = 6  # a second: PostgreSQL's WAL writer syncs five times, Redis and InnoDB once
 _SYNCHRONOUS_WRITE = 250e-6  # many times what a copy into the page cache takes
 _TINY = 512  # a sector
 _PAGE = 4096
@@ -20,10 +22,11 @@ _READAHEAD = 128 << 10
 _STALL, _STALL_FACTOR = 0.05, 20
 _STREAMING = 50e6  # bytes a second: a call that moves data this fast is long, not stalled
 _LEAST_MISSED = 4 * MIB
+_REQUESTS = frozenset(call.name for call in REQUESTS)
 
 
 def _advice(ledger: Ledger, topic: str) -> Callable[[list[str]], list[str]]:
-    return lambda files: advice_for(topic, map(ledger.engine_of, files))
+    return lambda files: advice_for(topic, map(ledger.owner_of, files))
 
 
 def _spread(ledger: Ledger, rows: list[Row]) -> list[str]:
@@ -54,12 +57,28 @@ def failing_calls(ledger: Ledger) -> Iterator[Finding]:
     yield ledger.claim("failing_calls", "Calls are failing", rows, evidence, lambda files: advice)
 
 
-def tail_stalls(ledger: Ledger) -> Iterator[Finding]:
-    rows = ledger.unclaimed()
-    slow = [
+def _slow(ledger: Ledger, rows: list[Row]) -> list[Row]:
+    """The calls that a user would notice, and that did not spend the time moving data."""
+    rows = [
         row for row in rows if (row.latency_bucket or 0) >= _STALL * 1e9 and row.bytes < _STREAMING * (row.seconds or 0)
     ]
-    if not slow:
+    if not rows:
+        return []
+    written, syncs = by_file(ledger.all("write")), by_file(ledger.all("sync"))
+    streamed = {
+        name for name in syncs if bytes_in(written.get(name, ())) >= _STREAMING * ledger.seconds(syncs[name]) > 0
+    }
+    lone_flushes = {name for name in streamed if calls_in(syncs[name]) < _REPEATED}
+    return [row for row in rows if not (row.filename in lone_flushes and family_of(row.call) == "sync")]
+
+
+def _mean_seconds(row: Row) -> float:
+    return (row.seconds or 0) / row.count
+
+
+def tail_stalls(ledger: Ledger) -> Iterator[Finding]:
+    rows = ledger.unclaimed()
+    if not (slow := _slow(ledger, rows)):
         return
     peers: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
     for row in rows:
@@ -74,14 +93,14 @@ def tail_stalls(ledger: Ledger) -> Iterator[Finding]:
     stalls = [row for row in slow if (row.latency_bucket or 0) / 1e9 >= _STALL_FACTOR * usual(row)]
     if not ledger.is_costly(stalls):
         return
-    worst = max(stalls, key=lambda row: row.latency_bucket or 0)
+    worst = max(stalls, key=_mean_seconds)
     evidence = [
         f"{counted(calls_in(stalls), 'call')} took over {_STALL * 1e3:.0f} ms and {_STALL_FACTOR} times the median.",
-        f"The slowest, {worst.call}, took {human_seconds((worst.seconds or 0) / worst.count)}; "
+        f"The slowest, {worst.call}, took {human_seconds(_mean_seconds(worst))}; "
         f"its median is {human_seconds(usual(worst))}.",
     ]
     timeline = [row for row in ledger.table.also.get(TIMELINE_FOLD, ()) if row.call == worst.call]
-    when = max(timeline, key=lambda row: row.latency_bucket or 0).interval if timeline else None
+    when = max(timeline, key=_mean_seconds).interval if timeline else None
     if when is not None:
         evidence.append(f"{worst.call} was at its slowest about {when:,.0f} s into the capture.")
     yield ledger.claim("tail_stalls", "A few calls stall", stalls, evidence, _advice(ledger, "tail_stalls"))
@@ -94,6 +113,7 @@ def temp_spill(ledger: Ledger) -> Iterator[Finding]:
         name
         for name in written
         if ledger.role_of(name) == "temp" and (name in read or ledger.engine_of(name) in _QUERY_ENGINES)
+        if not ("/#sql-" in name and name.endswith(".ibd"))  # the table that ALTER TABLE builds: no memory spares it
     }
     spilled = sum(bytes_in(written[name]) for name in names)
     rows = [row for row in ledger.unclaimed() if row.filename in names] if spilled >= MIB else []
@@ -120,8 +140,7 @@ def sync_bound(ledger: Ledger) -> Iterator[Finding]:
     synchronous = [
         row
         for name, part in by_file(ledger.unclaimed("write")).items()
-        if not syncs[name] and ledger.role_of(name) in _COMMIT_LOGS and bytes_in(part) < _READAHEAD * calls_in(part)
-        if (latency(part, 0.5) or 0) - ledger.tracer_stop >= _SYNCHRONOUS_WRITE
+        if _REPEATED * syncs[name] <= calls_in(part) and _writes_through(ledger, name, part)
         for row in part
     ]
     for are_commits in (True, False):  # no commit waits for a checkpoint's syncs
@@ -129,17 +148,30 @@ def sync_bound(ledger: Ledger) -> Iterator[Finding]:
         yield from _sync_finding(ledger, theirs, written, are_commits)
 
 
+def _writes_through(ledger: Ledger, name: str, writes: list[Row]) -> bool:
+    count, is_log = calls_in(writes), ledger.role_of(name) in _COMMIT_LOGS
+    if bytes_in(writes) >= _READAHEAD * count:
+        return False
+    # Pages are flushed at random or in the background, and no caller waits for each.
+    is_flushing = 2 * _jumps(writes) >= count or any(row.call in _REQUESTS for row in writes)
+    if not is_log and (count < _REPEATED or is_flushing or ledger.engine_of(name)):
+        return False
+    return (latency(writes, 0.5 if is_log else 0.1) or 0) - ledger.tracer_stop >= _SYNCHRONOUS_WRITE
+
+
 def _sync_finding(
     ledger: Ledger, rows: list[Row], written: Mapping[str, list[Row]], are_commits: bool
 ) -> Iterator[Finding]:
     stands_out = ledger.is_costly(rows) if ledger.has_times else ledger.is_frequent(rows, _SYNC_RATE)
-    if calls_in(rows) < _REPEATED or not stands_out:
+    if not stands_out or (calls_in(rows) < _REPEATED and not ledger.is_long(rows)):
         return
     flushed = sum(bytes_in(written.get(name, ())) for name in by_file(rows)) / calls_in(rows)
     after = f", after {human_bytes(flushed)} of writes each" if flushed else ""
     evidence = [f"{ledger.how_many(rows, 'sync')}{after}.", *_spread(ledger, rows)]
     if synchronous := [row for row in rows if row.direction == "write"]:
-        evidence.append(f"{calls_in(synchronous):,} of them are log writes so slow that they suggest O_DSYNC.")
+        evidence.append(f"{calls_in(synchronous):,} of them are writes so slow that they suggest O_DSYNC or O_DIRECT.")
+    if are_commits and ledger.length and calls_in(rows) < _TIMER_RATE * ledger.length:
+        evidence.append("So few syncs may come from a timer. If commits are set not to sync, none of them waits.")
 
     def advice(files: list[str]) -> list[str]:
         if not are_commits:
@@ -199,8 +231,9 @@ def tiny_transfers(ledger: Ledger) -> Iterator[Finding]:
         rows = []
         for name, part in by_file(ledger.unclaimed(direction)).items():
             count = calls_in(part)
-            # No buffer can join calls that a close or a sync stands between.
+            # No buffer can join calls that a close, a sync or a commit stands between.
             could_join = count >= max(_REPEATED, 4 * opens[name], 4 * syncs[name] * (direction == "write"))
+            could_join = could_join and not (direction == "write" and ledger.role_of(name) in _COMMIT_LOGS)
             if could_join and (tiny[name] >= 0.75 * count or bytes_in(part) < _TINY * count):
                 rows += [row for row in part if row.bytes < _PAGE * row.count]
         if ledger.is_habit(rows):
@@ -218,6 +251,10 @@ def random_access(ledger: Ledger) -> Iterator[Finding]:
             if ledger.role_of(name) not in _COMMIT_LOGS  # a log writes its last block again, which is no seek
             for row in part
         ]
+        # A database's lookups are random by design, so for its tables the number alone says nothing.
+        others = [row for row in rows if ledger.role_of(row.filename) != "table"]
+        if not (ledger.is_costly(rows) and ledger.is_habit(rows)):
+            rows = others
         if not ledger.is_habit(rows):
             continue
         every = ledger.all(direction)
@@ -233,9 +270,24 @@ def random_access(ledger: Ledger) -> Iterator[Finding]:
         yield ledger.claim(kind, f"{direction.title()}s are random", rows, evidence, _advice(ledger, kind))
 
 
+def slow_calls(ledger: Ledger) -> Iterator[Finding]:
+    """What no stall is: calls too few for a median, or all equally slow."""
+    rows = _slow(ledger, ledger.unclaimed())
+    if ledger.is_long(rows):
+        worst = max(rows, key=_mean_seconds)
+        evidence = [
+            f"{counted(calls_in(rows), 'call')} took over {_STALL * 1e3:.0f} ms, and moved little data for that time.",
+            f"The slowest, {worst.call}, took {human_seconds(_mean_seconds(worst))}.",
+        ]
+        yield ledger.claim("slow_calls", "Calls are slow", rows, evidence, _advice(ledger, "slow_calls"))
+
+
 def _jumps(rows: list[Row]) -> int:
     return sum(row.jumps or 0 for row in rows)
 
 
 # A call goes to the first check that claims it, so causes come before their symptoms.
-CHECKS = (failing_calls, tail_stalls, temp_spill, sync_bound, open_churn, cache_misses, tiny_transfers, random_access)
+CHECKS = (
+    failing_calls, tail_stalls, temp_spill, sync_bound, open_churn, cache_misses, tiny_transfers, random_access,
+    slow_calls,
+)  # fmt: skip

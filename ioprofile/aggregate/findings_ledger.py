@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from ioprofile.aggregate.roles import Roles
 from ioprofile.aggregate.table import CallsTable, Row
@@ -18,6 +18,7 @@ MANY_CALLS = 500
 HIGH_RATE = 1000  # calls a second
 LONGEST_TRACER_STOP = 50e-6
 MOST_FILES = 5
+_SERVERS = ("mysql", "postgresql")
 
 
 @dataclass
@@ -87,6 +88,15 @@ class Ledger:
         self.tracer_stop = min(latency(table.rows, 0.01) or 0, LONGEST_TRACER_STOP) if is_strace else 0.0
         self._all_calls, self._all_seconds = calls_in(table.rows), self.seconds(table.rows)
 
+    def owner_of(self, name: str) -> str | None:
+        """The engine to advise on. The names of a server's logs and unnamed temporary files do not show it."""
+        return self.engine_of(name) or (self._server if self.role_of(name) in ("temp", "log") else None)
+
+    @cached_property
+    def _server(self) -> str | None:
+        servers = {self.engine_of(row.filename) for row in self.table.rows}.intersection(_SERVERS)
+        return servers.pop() if len(servers) == 1 else None
+
     def all(self, *families: str) -> list[Row]:
         """Calls that failed are the family "failed", and in no other."""
         return [row for family in families for row in self._families.get(family, ())]
@@ -106,13 +116,17 @@ class Ledger:
         least = LEAST_SHARE * self.length if self.length else LEAST_SHARE_OF_CALLS * self._all_seconds
         return self.seconds(rows) >= max(least, LEAST_SECONDS)
 
+    def is_long(self, rows: Sequence[Row]) -> bool:
+        """Enough to stand out however few the calls are."""
+        return self.is_costly(rows) and self.seconds(rows) >= 1
+
     def is_frequent(self, rows: Sequence[Row], rate: float = HIGH_RATE) -> bool:
         return calls_in(rows) >= (rate * self.length if self.length else LEAST_SHARE_OF_CALLS * self._all_calls)
 
     def is_habit(self, rows: Sequence[Row]) -> bool:
         """For cheap calls, whose cost lies mostly outside the time measured: their number is evidence too."""
         if calls_in(rows) < MANY_CALLS:
-            return self.is_costly(rows) and self.seconds(rows) >= 1
+            return self.is_long(rows)
         return self.is_costly(rows) or self.is_frequent(rows)
 
     def how_many(self, rows: Iterable[Row], noun: str) -> str:
