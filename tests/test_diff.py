@@ -73,3 +73,23 @@ def test_names_stay_text(pair, tmp_path, form):
     assert "/d/[red]" in out
     assert "\x1b" not in out
     assert "[2J\n" not in out
+
+
+def test_a_prefix_stands_for_its_ff_set(tmp_path):
+    line = '1700000000.000000 write(3</f>, "a", 1) = 1 <0.100000>\n'
+    for name, count in (("a.7", 1), ("a.8", 2), ("a.old.9", 4), ("a.txt", 8), ("b.7", 16)):
+        (tmp_path / name).write_text(line * count)
+    (row,) = report("diff", "a", "./b", "--totals", cwd=tmp_path)["rows"]
+    assert (row["before_count"], row["after_count"]) == (3, 16)
+    assert ioprofile("diff", "a", "b", "--totals", "-o", "a.8", cwd=tmp_path).returncode == 2
+    assert "cannot read c" in ioprofile("diff", "a", "c", cwd=tmp_path).stderr
+
+
+def test_a_new_wal_segment_is_not_passed_off_as_a_change(tmp_path, pair):
+    logs = [log(tmp_path / name, 1, [(f"/d/pg_wal/{name}", 3, 0.1)]) for name in ("1", "2")]
+    assert "use -g role" in ioprofile("diff", *logs).stderr
+    assert "use -g role" not in ioprofile("diff", *pair).stderr
+
+
+def test_a_range_past_one_end_is_refused(pair):
+    assert "ends before 15 s" in the_one_error(ioprofile("diff", *pair, "--since", 15, "--totals"))

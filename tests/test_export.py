@@ -8,6 +8,7 @@ import pytest
 from live_support import the_one_error
 from support import ROOT, ioprofile, report
 
+from ioprofile.aggregate.roles import load_roles
 from ioprofile.aggregate.table import CallsTable, Coverage, Event, Row
 from ioprofile.errors import IoprofileError
 from ioprofile.report.folded import write_folded
@@ -32,7 +33,7 @@ def test_the_long_table_adds_up_to_the_report(capture, tmp_path):
     export(capture, "--to", "parquet", "-o", tmp_path / "out")
     parquet = pyarrow.parquet.read_table(tmp_path / "out").to_pylist()
     text = list(csv.DictReader(io.StringIO(export(capture, "--to", "csv").stdout)))
-    assert tuple(text[0]) == Row._fields
+    assert tuple(text[0]) == (*Row._fields, "role")
     expected = report(capture)["rows"]
     for measure in ("count", "bytes", "seconds"):
         for rows in (parquet, text):
@@ -73,9 +74,9 @@ def test_names_stay_text():
     stacks, text, binary = io.StringIO(), io.StringIO(), io.BytesIO()
     write_folded(stacks, TABLE, "times")
     assert stacks.getvalue() == r"main;x\x3by;=a\x3bb\n\x1b[2J\xff 2;read 500000000" + "\n"
-    write_long_csv(text, TABLE)
+    write_long_csv(text, TABLE, load_roles(None))
     assert next(csv.DictReader(io.StringIO(text.getvalue())))["filename"] == r"'=a;b\n\x1b[2J\xff 2"
-    write_parquet(binary, TABLE)
+    write_parquet(binary, TABLE, load_roles(None))
     (row,) = pyarrow.parquet.read_table(binary).to_pylist()
     assert (row["filename_raw"], row["device_bytes"]) == (b"=a;b\n\x1b[2J\xff 2", None)
 
@@ -92,3 +93,24 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(IoprofileError, match=r"not installed: .* -m pip install 'ioprofile\[parquet\]'"):
         load_pyarrow()
+
+
+def test_the_long_table_has_the_users_roles(tmp_path):
+    (tmp_path / "roles").write_text('[[rule]]\nrole = "mine"\npaths = ["pg_wal/"]\n')
+    rows = csv.DictReader(io.StringIO(export(STRACE, "--to", "csv", "--roles", tmp_path / "roles").stdout))
+    assert {row["role"] for row in rows if row["call"] == "fdatasync"} == {"mine"}
+
+
+def test_the_timeline_keeps_to_what_every_perfetto_reads():
+    trace = json.loads(export(STRACE, "--to", "perfetto").stdout)
+    assert list(trace) == ["traceEvents", "otherData"]
+    assert {next(iter(event)) for event in trace["traceEvents"]} == {"ts"}
+
+
+def test_a_timeline_is_of_one_capture_or_one_set(tmp_path):
+    for thread in (7, 8):
+        (tmp_path / f"t.{thread}").write_text(f'170000000{thread}.000000 write(3</f>, "a", 1) = 1 <0.100000>\n')
+    for names in (["t"], ["t.7", "t.8"]):
+        events = json.loads(export(*(tmp_path / name for name in names), "--to", "perfetto").stdout)["traceEvents"]
+        assert [(each["tid"], each["ts"]) for each in events if each["ph"] == "X"] == [(7, 0), (8, 1e6)]
+    assert ioprofile("export", STRACE, EBPF, "--to", "perfetto").returncode == 2

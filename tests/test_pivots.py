@@ -75,6 +75,7 @@ def test_a_file_belongs_to_the_deepest_mount_above_it(log):
     [
         (["--path", "*.ibd"], 300),
         (["--path", "/db/t/", "--path", "ib_log*"], 700),
+        (["--path", "t/", "--path", "b/ib*"], 300),
         (["--call", "write"], 600),
         (["--call", "pread64,pwrite64"], 300),
         (["--since", "1", "--until", "2500ms"], 200),
@@ -145,6 +146,12 @@ def test_the_timeline_of_a_long_log_stays_small():
         ("/rocks/000123.log", "rocksdb", "wal"),
         ("/rocks/000124.sst", "rocksdb", "table"),
         ("/var/log/mysql/error.log", None, "log"),
+        ("/var/lib/mysql/mysql/slow_log.CSV", "mysql", "log"),
+        ("/tmp/mysql_temptable.8YIGV8", "mysql", "temp"),
+        ("/db/mysql-bin.1000000", "mysql", "binlog"),
+        ("/pg/pg_wal", "postgresql", "wal"),
+        ("/pg/log/postgresql-Mon.csv", "postgresql", "log"),
+        ("/app/app.log.202401", None, "log"),
         ("/etc/passwd", None, "other"),
     ],
 )

@@ -1,10 +1,14 @@
 """Compare two captures by group and call."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ioprofile.aggregate.pivot import Key, Totals, View, pivot
 from ioprofile.aggregate.table import CallsTable
+
+_PASSING_ROLES = ("wal", "redo", "binlog", "temp")
+_BIGGEST = 20
 
 
 class Side(NamedTuple):
@@ -72,6 +76,18 @@ def compare(before: CallsTable, after: CallsTable, view: View, as_rates: bool) -
     changes = [change(*cell, [side.get(cell, nothing) for side in cells]) for cell in cells[0] | cells[1]]
     changes.sort(key=lambda each: (-abs(each.difference(view.cell) or 0), str(each.key), each.call))
     return Diff(view, as_rates, change(None, "TOTAL", list(map(_sum_of, tables))), changes)
+
+
+def renamed_role(diff: Diff) -> str | None:
+    """The role, if any, whose files are among the biggest changes only because they come and go."""
+    roles = diff.view.roles
+    if diff.view.group_by != "filename" or roles is None:
+        return None
+    sides: dict[str, set[str]] = defaultdict(set)
+    for change in diff.changes[:_BIGGEST]:
+        if change.only_in and (role := roles.role_of(str(change.key))) in _PASSING_ROLES:
+            sides[role].add(change.only_in)
+    return next((role for role, seen in sides.items() if len(seen) == 2), None)
 
 
 def _divisor(table: CallsTable, as_rates: bool) -> float:

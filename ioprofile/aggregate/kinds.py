@@ -19,3 +19,9 @@ def may_be_storage(path: str) -> bool:
 def is_mapped_data(path: str) -> bool:
     """Whether a mapping of this file hides I/O that matters. Every process maps libraries and locales."""
     return may_be_storage(path) and not _RUNTIME_SUPPORT.search(path)
+
+
+def spellings(glob: str) -> list[str]:
+    """What a user's glob stands for. Names are absolute, so `pg_wal/` is the files of that folder at any depth."""
+    glob += "*" * glob.endswith("/")
+    return [glob, f"*/{glob}"] if "/" in glob and not glob.startswith(("/", "*")) else [glob]

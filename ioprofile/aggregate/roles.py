@@ -5,6 +5,7 @@ import re
 from fnmatch import translate
 from typing import Any, NamedTuple
 
+from ioprofile.aggregate.kinds import spellings
 from ioprofile.errors import InputError
 from ioprofile.settings import read_toml
 
@@ -61,6 +62,7 @@ def _rule(entry: Any, where: str) -> Rule:
         text and isinstance(text, str) for text in (entry.get("role"), entry.get("engine", OTHER), *(globs or [None]))
     ):
         raise InputError(f'{where}: give role = "name" and paths = ["glob", ...]')
+    globs = [each for glob in globs for each in spellings(glob)]
     paths, leaves = (
         re.compile("|".join(translate(glob) for glob in globs if ("/" in glob) == whole) or "(?!)")
         for whole in (True, False)

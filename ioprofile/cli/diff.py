@@ -4,13 +4,13 @@ import argparse
 import sys
 from dataclasses import asdict, replace
 
-from ioprofile.aggregate.diff import compare
+from ioprofile.aggregate.diff import compare, renamed_role
 from ioprofile.aggregate.pivot import CELLS, GROUPS, View, require_answer
-from ioprofile.aggregate.table import CallsTable
+from ioprofile.aggregate.table import CallsTable, Query
 from ioprofile.cli import output, selection, values
 from ioprofile.cli.console import Parser, as_clause, note_all
 from ioprofile.errors import CannotAnswerError, UsageError
-from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
+from ioprofile.report.coverage import NO_TIMES, coverage_notes
 from ioprofile.report.diff import diff_columns, diff_records, write_diff
 
 
@@ -37,16 +37,18 @@ def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
     if args.before == args.after == "-":
         raise UsageError("standard input can be only one of the captures: save the other to a file")
-    output.check(args, keep=[args.before, args.after, args.roles])
+    output.check(args, keep=[*selection.files_of(args.before, args.after), args.roles])
     view = View(group_by=args.group_by, cell=args.cell or View.cell, roles=selection.roles_from(args))
     query = selection.query_from(args, detail=view.detail)
     sides = {side: selection.read([getattr(args, side)], query) for side in ("before", "after")}
-    notes = _doubts(args, sides)
+    notes = _doubts(args, query, sides)
     if not args.cell and not all(table.coverage.has_times for table in sides.values()):
         view = replace(view, cell="count")
     for side, table in sides.items():
-        _require_comparable(getattr(args, side), table, view, args.totals)
+        _require_comparable(getattr(args, side), table, view, query, args.totals)
     diff = compare(sides["before"], sides["after"], view, as_rates=not args.totals)
+    if role := renamed_role(diff):
+        notes.append(f"{role} files have other names in each capture, so they show as gone and new: use -g role")
     shown = diff.changes[: args.top]
     if len(shown) < len(diff.changes):
         notes.append(f"only the biggest {len(shown):,} of {len(diff.changes):,} changes are listed: raise --top")
@@ -68,7 +70,9 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _require_comparable(path: str, table: CallsTable, view: View, as_totals: bool) -> None:
+def _require_comparable(path: str, table: CallsTable, view: View, query: Query, as_totals: bool) -> None:
+    if query.since and table.coverage.duration_seconds == 0:
+        raise CannotAnswerError(f"{path} ends before {query.since:g} s, so there is nothing to compare: lower --since")
     try:
         require_answer(table, view)
     except CannotAnswerError as error:
@@ -79,7 +83,7 @@ def _require_comparable(path: str, table: CallsTable, view: View, as_totals: boo
         )
 
 
-def _doubts(args: argparse.Namespace, sides: dict[str, CallsTable]) -> list[str]:
+def _doubts(args: argparse.Namespace, query: Query, sides: dict[str, CallsTable]) -> list[str]:
     notes = []
     before, after = (table.coverage.collector for table in sides.values())
     if before != after:
@@ -92,7 +96,7 @@ def _doubts(args: argparse.Namespace, sides: dict[str, CallsTable]) -> list[str]
     for side, table in sides.items():
         sentences = coverage_notes(table.coverage)
         if not table.rows:
-            sentences.insert(0, why_empty(args.all_fds))
+            sentences.insert(0, selection.why_no_rows(query))
         if not table.coverage.has_times:
             sentences.insert(0, NO_TIMES.format(consequence="only calls and bytes can be compared"))
         notes += [f"{side}: {as_clause(sentence)}" for sentence in sentences]

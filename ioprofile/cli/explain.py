@@ -8,7 +8,7 @@ from dataclasses import asdict
 from ioprofile.aggregate.findings import find
 from ioprofile.aggregate.table import SIZES_FOLD, STACKS_FOLD, TIMELINE_FOLD, Detail
 from ioprofile.cli import output, selection, source
-from ioprofile.cli.console import Parser, note_all
+from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.errors import UsageError
 from ioprofile.report.coverage import coverage_notes
 from ioprofile.report.findings import COLUMNS, finding_records, write_findings
@@ -33,12 +33,16 @@ def main(argv: list[str]) -> int:
     args = source.parse(build_parser(), argv)
     if args.files and (args.profile_pid or args.profile_process or args.cgroup or args.save_samples or args.stacks):
         raise UsageError("-p, -b, --cgroup, -k and --stacks are for a live capture: give them or a FILE, not both")
-    output.check(args, keep=[*args.files, args.save_samples, args.roles])
+    output.check(args, keep=[*selection.files_of(*args.files), args.save_samples, args.roles])
     roles = selection.roles_from(args)
     folds = (SIZES_FOLD, TIMELINE_FOLD, *([STACKS_FOLD] if args.format == "html" else []))
     query = selection.query_from(args, detail=Detail.LATENCIES | Detail.JUMPS, also=folds)
     table = source.table_from(args, query)
     explanation = find(table, roles)
+    if query.calls:
+        explanation.unanswered.append("The checks weigh calls against each other, and --call hides some: leave it out.")
+    if query.is_filtered and not table.rows:
+        note(selection.why_no_rows(query))
     if args.format == "html":
         from ioprofile.report.html import write_html
 

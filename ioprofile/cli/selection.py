@@ -6,19 +6,24 @@ import argparse
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ioprofile.aggregate.kinds import spellings
 from ioprofile.aggregate.reader import read_captures
+from ioprofile.aggregate.strace_set import membership
 from ioprofile.aggregate.table import CallsTable, Detail, Event, Query
 from ioprofile.cli import values
-from ioprofile.cli.console import progress
+from ioprofile.cli.console import note, progress
 from ioprofile.errors import UsageError
+from ioprofile.report.coverage import why_empty
 from ioprofile.syscalls import CALLS, FAMILIES
+from ioprofile.text import counted
 
 if TYPE_CHECKING:
     from ioprofile.aggregate.roles import Roles
 
-CAPTURE_HELP = "a capture or strace log, plain or compressed; - is standard input"
+CAPTURE_HELP = "a capture, a strace log or the prefix of a -ff set; - is standard input"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +52,7 @@ def query_from(
 ) -> Query:
     if args.since >= args.until:
         raise UsageError("--since must be before --until")
-    paths = tuple(f"{glob}*" if glob.endswith("/") else glob for glob in args.path or ())
+    paths = tuple(each for glob in args.path or () for each in spellings(glob))
     return Query(detail, args.all_fds, on_events, also, paths, tuple(args.call or ()), args.since, args.until)
 
 
@@ -57,7 +62,36 @@ def roles_from(args: argparse.Namespace) -> Roles:
     return load_roles(args.roles)
 
 
-def read(paths: list[str], query: Query) -> CallsTable:
+def why_no_rows(query: Query) -> str:
+    return "no call matches the filters" if query.is_filtered else why_empty(query.all_fds)
+
+
+def files_of(*names: str) -> list[str]:
+    """A name that is no file may be what `strace -ff -o` was given, and then stands for all that it wrote."""
+    return [path for name in names for path in _set_named(name) or [name]]
+
+
+def _set_named(name: str) -> list[str]:
+    if name != "-" and not os.path.lexists(name):
+        folder, prefix = os.path.split(name)
+        with suppress(OSError):
+            paths = [name + leaf[len(prefix) :] for leaf in os.listdir(folder or ".") if leaf.startswith(f"{prefix}.")]
+            return sorted(path for path in paths if set_of(path) == name)
+    return []
+
+
+def set_of(path: str) -> str | None:
+    """The prefix of the -ff set that a file belongs to."""
+    member = membership(path) if os.path.isfile(path) else None
+    return member[0] if member else None
+
+
+def read(names: list[str], query: Query) -> CallsTable:
+    paths = []
+    for name in names:
+        if members := _set_named(name):
+            note(f"reading {name} as a strace -ff set of {counted(len(members), 'file')}")
+        paths += members or [name]
     sized = all(path != "-" and os.path.isfile(path) for path in paths)
     with progress("Reading", sum(map(os.path.getsize, paths)) if sized else None) as update:
         return read_captures(paths, query, progress=update)

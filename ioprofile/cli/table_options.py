@@ -22,7 +22,7 @@ from ioprofile.cli import output, selection, values
 from ioprofile.cli.console import note_all
 from ioprofile.errors import UsageError
 from ioprofile.report.classic import write_classic
-from ioprofile.report.coverage import NO_TIMES, coverage_notes, why_empty
+from ioprofile.report.coverage import NO_TIMES, coverage_notes
 
 if TYPE_CHECKING:
     from ioprofile.aggregate.slowest import SlowestCalls
@@ -82,7 +82,7 @@ class Report:
 
     def __init__(self, args: argparse.Namespace, uses_stdout: bool = True) -> None:
         kept = getattr(args, "save_samples", None)
-        read = [*getattr(args, "files", ()), *(getattr(args, "input", None) or ()), args.roles]
+        read = [*selection.files_of(*getattr(args, "files", ())), *(getattr(args, "input", None) or ()), args.roles]
         output.check(args, keep=[*read, kept], uses_stdout=uses_stdout)
         least = events_from(args)
         if args.format == "csv" and (args.histograms or (least is not None and kept is None)):
@@ -105,7 +105,7 @@ class Report:
         view, notes = self._view, coverage_notes(table.coverage)
         require_detail(table, view)
         if not table.rows:
-            notes.insert(0, "no call matches the filters" if self.query.is_filtered else why_empty(args.all_fds))
+            notes.insert(0, selection.why_no_rows(self.query))
         elif not table.coverage.has_times and view.cell == "times":
             if (args.format == "table" and args.cell) or view.aggregate in QUANTILES:
                 require_answer(table, view)

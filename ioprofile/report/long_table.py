@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import cache
 from types import ModuleType
 from typing import BinaryIO, TextIO
 
+from ioprofile.aggregate.roles import Roles
 from ioprofile.aggregate.table import CallsTable, Row
 from ioprofile.extras import import_extra
 from ioprofile.report.folded import folded
@@ -28,27 +30,30 @@ _TYPES = {
     "seconds": "double",
     "device_bytes": "uint64",
     "jumps": "uint64",
+    "role": "string",
 }
 _ROWS_IN_GROUP = 65_536
 
 
-def _records(rows: list[Row]) -> Iterator[dict[str, object]]:
+def _records(rows: list[Row], roles: Roles) -> Iterator[dict[str, object]]:
+    role_of = cache(roles.role_of)
     for row in rows:
         yield row._asdict() | {
             "stack": folded(row.stack) if row.stack else None,
             "latency_bucket": None if row.latency_bucket is None else row.latency_bucket / 1e9,
+            "role": role_of(row.filename),
         }
 
 
-def write_long_csv(stream: TextIO, table: CallsTable) -> None:
-    write_csv(stream, list(_TYPES), _records(table.rows))
+def write_long_csv(stream: TextIO, table: CallsTable, roles: Roles) -> None:
+    write_csv(stream, list(_TYPES), _records(table.rows, roles))
 
 
 def load_pyarrow() -> tuple[ModuleType, ModuleType]:
     return import_extra("pyarrow", "parquet", "Parquet"), import_extra("pyarrow.parquet", "parquet", "Parquet")
 
 
-def write_parquet(stream: BinaryIO, table: CallsTable) -> None:
+def write_parquet(stream: BinaryIO, table: CallsTable, roles: Roles) -> None:
     arrow, parquet = load_pyarrow()
     about = {"format": "ioprofile.calls", "version": 1, "started": table.started, "coverage": asdict(table.coverage)}
     fields = [(name, arrow.type_for_alias(kind)) for name, kind in (_TYPES | {"filename_raw": "binary"}).items()]
@@ -56,7 +61,7 @@ def write_parquet(stream: BinaryIO, table: CallsTable) -> None:
     with parquet.ParquetWriter(stream, schema) as writer:
         for start in range(0, len(table.rows), _ROWS_IN_GROUP):
             rows = table.rows[start : start + _ROWS_IN_GROUP]
-            records = [record | _name(row.filename) for row, record in zip(rows, _records(rows), strict=True)]
+            records = [each | _name(row.filename) for row, each in zip(rows, _records(rows, roles), strict=True)]
             writer.write_table(arrow.Table.from_pylist(records, schema))
 
 

@@ -23,7 +23,8 @@ class Timeline:
     def __init__(self, stream: TextIO) -> None:
         self.calls = 0
         self._stream = stream
-        self._lead = '{"format": "ioprofile.timeline", "version": 1, "displayTimeUnit": "ns", "traceEvents": [\n'
+        # Some versions of Perfetto read nothing after a key they do not know, and scale times by displayTimeUnit.
+        self._lead = '{"traceEvents": [\n'
         self._busy_until: dict[int, int] = {}
         self._has_unknown_process = False
 
@@ -65,14 +66,20 @@ class Timeline:
             for second in sorted({*amounts, *(second + 1 for second in amounts)}):  # a counter holds until reset
                 value = {"value": amounts.get(second, 0)}
                 self._write({"ph": "C", "name": name, "pid": _COUNTERS_PID, "ts": second * 1e6, "args": value})
-        about = {"started": table.started, "coverage": asdict(table.coverage)}
+        about = {
+            "format": "ioprofile.timeline",
+            "version": 1,
+            "started": table.started,
+            "coverage": asdict(table.coverage),
+        }
         self._stream.write(f'\n], "otherData": {json.dumps(about)}}}\n')
 
     def _name_process(self, pid: int, name: str) -> None:
         self._write({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
 
     def _write(self, event: dict[str, object]) -> None:
-        self._stream.write(self._lead + json.dumps(event))
+        # Some also refuse a \u escape, as in a name, that stands before the time.
+        self._stream.write(self._lead + json.dumps({"ts": 0} | event))
         self._lead = ",\n"
 
 
