@@ -1,6 +1,9 @@
+import itertools
+import json
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 import uuid
 
@@ -95,10 +98,11 @@ def test_piped_tables_repeat(target):
 def test_the_rates_add_up_to_the_capture(target, tmp_path, collector):
     if collector == "ebpf":
         require_ebpf()
-    rows = report("top", "--collector", collector, "-p", target.pid, "-s", 2.5, "-k", tmp_path / "kept")["rows"]
+    rows = report("top", "--collector", collector, "-p", target.pid, "-s", 2.1, "-k", tmp_path / "kept")["rows"]
     written = sum(row["written_bytes_per_second"] * row["window_seconds"] for row in rows)
     assert written == pytest.approx(sum(row["bytes"] for row in report(tmp_path / "kept")["rows"]))
     assert written > 0
+    assert min(row["window_seconds"] for row in rows) >= 0.4
     assert all(row["p99_seconds"] > 0 and row["cache_share"] is None for row in rows)
 
 
@@ -120,3 +124,18 @@ def test_a_stalled_reader_loses_the_oldest():
     released.set()
     outbox.close()
     assert (seen, outbox.dropped) == ([5, 6], 5)
+
+
+def test_under_strace_old_names_are_forgotten(tmp_path):
+    require_tracing()
+    code = "import sys; from ioprofile.cli import top; top._MOST_GROWTH = 1 << 20; top.main(sys.argv[1:])"
+    churn = "for n in range(10**9): os.close(os.open(name := f'{n:0250}', os.O_CREAT)); os.unlink(name)"
+    with python_target(tmp_path, "", churn) as target:
+        go(target)
+        flags = f"--collector strace -p {target.pid} -n 8 -g all --format json".split()
+        done = subprocess.run([sys.executable, "-c", code, *flags], capture_output=True, text=True, timeout=120)
+        assert not tracer_of(target.pid)
+    rows = json.loads(done.stdout)["rows"]
+    assert len(rows) == 8
+    assert all(a["start"] + a["window_seconds"] <= b["start"] + 1e-9 for a, b in itertools.pairwise(rows))
+    assert ("strace was restarted" in done.stderr, done.stderr.count("stops the target")) == (True, 1)

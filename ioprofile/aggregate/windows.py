@@ -23,12 +23,12 @@ class Windows:
 
     def __init__(self, take: Callable[[], CallsTable], seconds: float) -> None:
         self._take, self._seconds = take, seconds
-        self._start = 0.0
+        self.start = 0.0
         self._rows: list[Row] = []
         self._is_continuous = False
 
     def poll(self, now: float) -> Window | None:
-        due = self._start + self._seconds
+        due = self.start + self._seconds
         if self._is_continuous:
             return self.close(self._take(), now) if now >= due else None
         table = self._take()
@@ -43,6 +43,6 @@ class Windows:
     def close(self, table: CallsTable, now: float) -> Window:
         """Ends the open window with these last rows."""
         table.rows, self._rows = self._rows + table.rows, []
-        window = Window(table, self._start, now - self._start)
-        self._start = now
+        window = Window(table, self.start, now - self.start)
+        self.start = now
         return window

@@ -1,16 +1,21 @@
 """`ioprofile top`: a live view of the busiest files."""
 
 import argparse
+import ctypes
+import gc
 import math
 import re
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import TextIO
 
+import psutil
+
+from ioprofile.aggregate.merge import merge
 from ioprofile.aggregate.pivot import GROUPS, View
 from ioprofile.aggregate.reader import StreamReader
 from ioprofile.aggregate.table import CallsTable, Detail
@@ -22,6 +27,7 @@ from ioprofile.collectors.kept import KeptFile
 from ioprofile.errors import UsageError
 from ioprofile.report.coverage import coverage_notes
 from ioprofile.report.top import FIGURES, Scene, lines_of, screen_lines, top_columns, top_record, write_window
+from ioprofile.text import counted
 
 _GROUPS = tuple(group for group in GROUPS if group != "stack")
 _SORT_KEYS = dict(zip("tcrwselh", FIGURES, strict=True))
@@ -30,6 +36,9 @@ _KEY = re.compile(r"\x1b[\[O][0-9;]*.|.", re.DOTALL)
 # Each of these would end or stop us with the terminal changed and the collector undrained.
 _SIGNALS = (*live.ENDING_SIGNALS, signal.SIGTSTP, signal.SIGTTOU, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 _WAITING_WINDOWS = 16
+_SHORTEST_WINDOW = 0.5  # a shorter one before -s ends joins the one before it
+_MOST_GROWTH = 64 << 20
+_RENEW = 0  # ends a capture as a signal does, and is none
 
 
 def build_parser() -> Parser:
@@ -64,7 +73,7 @@ def main(argv: list[str]) -> int:
     with ExitStack() as printing, live.catching(_SIGNALS) as caught, ExitStack() as terminal:
         is_screen = args.format == "table" and args.output is None and screen.is_interactive()
         display = _Screen(args, view, terminal) if is_screen else _Tables(args, view, printing)
-        last = _watch(args, display, caught, Detail.THREADS if is_screen else view.detail)
+        last = _Watch(args, display, caught, Detail.THREADS if is_screen else view.detail).run()
     note_all(coverage_notes(last.coverage))
     return 0
 
@@ -148,34 +157,90 @@ class _Tables:
         output.write(args, sys.stdout, kind="top", columns=columns, rows=rows(), write_table=write_table, beside=beside)
 
 
-def _watch(args: argparse.Namespace, display: _Screen | _Tables, caught: list[int], detail: Detail) -> CallsTable:
-    query = selection.query_from(args, detail=detail | Detail.LATENCIES)
-    target, kind, name = live.target_from(args)
-    collector, reader = choose(args.collector), StreamReader(query)
-    windows, left, began = Windows(reader.take, args.delay), args.iterations or math.inf, 0.0
+class _Watch:
+    """Feeds a display with windows, until something ends it."""
 
-    def update(elapsed: float) -> None:
-        nonlocal left
-        window = windows.poll(elapsed)
-        left -= window is not None
-        if not display.show(window) or not left:
-            caught.append(signal.SIGINT)
+    def __init__(self, args: argparse.Namespace, display: _Screen | _Tables, caught: list[int], detail: Detail) -> None:
+        self._args, self._display, self._caught = args, display, caught
+        self._query = selection.query_from(args, detail=detail | Detail.LATENCIES)
+        self._target, kind, name = live.target_from(args)
+        self._title = f"{kind} {name}"
+        self._kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
+        self._left = args.iterations or math.inf
+        self._began: float | None = None
+        self._renewals = 0
 
-    @contextmanager
-    def attached() -> Iterator[Callable[[float], None]]:
-        nonlocal began
-        began = time.monotonic()
-        display.begin(f"{kind} {name}", collector.warning)
-        yield update
+    def run(self) -> CallsTable:
+        last = self._attach()
+        earlier: list[CallsTable] = []
+        while self._caught == [_RENEW] and self._target.is_running():
+            self._caught.remove(_RENEW)
+            self._renewals += 1
+            earlier = [merge([*earlier, replace(last.table, rows=[])])]
+            _return_memory()
+            last = self._attach()
+        if self._renewals:
+            last.table.coverage = merge([*earlier, replace(last.table, rows=[])]).coverage
+            last.table.coverage.notes.append(
+                f"strace was restarted {counted(self._renewals, 'time')} to forget old names; no update covers the gaps"
+            )
+        self._display.end(last.table, last if self._left and last.table.rows else None)
+        if not self._target.is_running():
+            last.table.coverage.notes.append(f"{self._title} has ended")
+        return last.table
 
-    kept = None if args.save_samples is None else KeptFile(args.save_samples, args.max_size, args.force)
-    options, seconds = live.options_for(args, query), args.run_time
-    live.stream(
-        collector, target, options, reader.feed, kept=kept, seconds=seconds, caught=caught, while_attached=attached()
-    )
-    elapsed = time.monotonic() - began
-    window = windows.close(reader.finish(), min(elapsed, seconds))
-    display.end(window.table, window if left and window.table.rows else None)
-    if not caught and elapsed < seconds and not (kept and kept.why_full):
-        window.table.coverage.notes.append(f"{kind} {name} has ended")
-    return window.table
+    def _now(self) -> float:
+        return 0.0 if self._began is None else time.monotonic() - self._began
+
+    def _attach(self) -> Window:
+        """Returns the window that was open at the end."""
+        args, collector, reader = self._args, choose(self._args.collector), StreamReader(self._query)
+        if self._renewals:
+            collector.warning = None  # it was given, and would now be written over the screen
+        # strace's reader remembers every name. A -k file bounds that by its size, and must stay one capture.
+        may_renew = collector.name == "strace" and self._kept is None
+        most_memory = _resident_bytes() + _MOST_GROWTH if may_renew else math.inf
+        windows, ended = Windows(reader.take, args.delay), 0.0
+
+        def update(_before_the_read: float) -> None:
+            now = self._now()
+            window = windows.poll(now) if now < args.run_time - _SHORTEST_WINDOW else None
+            self._left -= window is not None
+            if not self._display.show(window) or not self._left:
+                self._caught.append(signal.SIGINT)
+            elif window and _resident_bytes() > most_memory and now < args.run_time - args.delay - 1:
+                self._caught.append(_RENEW)
+
+        @contextmanager
+        def attached() -> Iterator[Callable[[float], None]]:
+            nonlocal ended
+            if self._began is None:
+                self._began = time.monotonic()
+                self._display.begin(self._title, collector.warning)
+            else:
+                windows.start = self._now()
+            yield update
+            ended = min(self._now(), args.run_time)
+
+        live.stream(
+            collector,
+            self._target,
+            live.options_for(args, self._query),
+            reader.feed,
+            kept=self._kept,
+            seconds=args.run_time - self._now(),
+            caught=self._caught,
+            while_attached=attached(),
+        )
+        return windows.close(reader.finish(), ended)
+
+
+def _resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def _return_memory() -> None:
+    """glibc keeps what is freed, which would pass for growth's new floor."""
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
