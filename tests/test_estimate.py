@@ -129,6 +129,43 @@ def test_intervals_cover_nine_in_ten(count, noise, power):
     assert 0.84 <= accuracy("input", None, outcomes).coverage <= 0.96
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+@pytest.mark.parametrize(("size", "noise"), [(None, 0.6), (1000, 0.2)])
+def test_intervals_cover_with_few_runs(count, size, noise):
+    rng, outcomes = random.Random(4), []
+    for _ in range(400):
+        new, *runs = (TaskRecord("t", "home", size, rng.lognormvariate(5, noise)) for _ in range(count + 1))
+        outcomes.append((estimate(runs, size), new.runtime_s))
+    assert 0.82 <= accuracy("input", None, outcomes).coverage <= 0.96
+
+
+def trained(rng, seconds_of, noise):
+    return [TaskRecord("t", "home", n * 1e6, seconds_of(n) * rng.lognormvariate(0, noise)) for n in (1, 2, 4, 8, 16)]
+
+
+@pytest.mark.parametrize("power", [0.5, 1.5, 2])
+def test_a_clear_bend_is_followed(power):
+    said = estimate(trained(random.Random(5), lambda n: 1 + n**power, 0.002), 160e6)
+    assert said.seconds == pytest.approx(1 + 160**power, rel=0.1) and f"power {power:g}" in said.basis
+
+
+@pytest.mark.parametrize(("seconds_of", "noise"), [(lambda n: n**1.5, 0.2), (lambda n: 5 + n / 100, 0.02)])
+def test_the_interval_allows_for_growth_that_the_samples_only_hint_at(seconds_of, noise):
+    rng = random.Random(6)
+    outcomes = [(estimate(trained(rng, seconds_of, noise), 1600e6), seconds_of(1600)) for _ in range(100)]
+    assert accuracy("input", None, outcomes).coverage >= 0.75
+
+
+def test_noise_in_five_samples_seldom_passes_for_a_bend():
+    rng = random.Random(7)
+    assert sum("curve" in estimate(trained(rng, lambda n: 1 + n, 0.2), 160e6).basis for _ in range(100)) <= 8
+
+
+def test_noise_around_a_line_is_not_carried_to_other_nodes():
+    runs = [run._replace(runtime_s=run.runtime_s + noise) for run in LINE for noise in (-4, 1, 3)]
+    assert estimate(runs, 800, SLOW).seconds == pytest.approx(180)
+
+
 @pytest.mark.parametrize("mismatch", [0.1, 0.6])
 def test_intervals_learn_how_far_a_nodes_scores_mislead(mismatch):
     rng, outcomes = random.Random(3), []

@@ -95,7 +95,9 @@ class Estimator:
         transfer = self._transfer(task, bool(sized), target)
         seconds = fitted.model.seconds(size, target) * transfer.correction
         spread = math.exp(min(math.hypot(fitted.half_width(size), transfer.half_width), _WIDEST))
-        high, warnings = seconds * spread, [transfer.warning] if transfer.warning else []
+        least, most = fitted.other_growth(size)
+        low, high = seconds * least / spread, seconds * most * spread
+        warnings = [transfer.warning] if transfer.warning else []
         if size > FAR * fitted.largest:
             warnings.append(f"far extrapolation: {size / fitted.largest:,.1f} times the largest input that has run")
         elif size * FAR < fitted.smallest:
@@ -107,7 +109,7 @@ class Estimator:
         if task in self._failed and (bound := self._lower_bound(task, input_bytes, target)) > seconds:
             warnings.append(f"a failed run of no larger input lasted {human_seconds(bound)}, scaled to this node")
             high = max(high, bound * spread)
-        return Estimate(seconds, seconds / spread, high, transfer.basis, "; ".join(warnings) or None)
+        return Estimate(seconds, low, high, transfer.basis, "; ".join(warnings) or None)
 
     def _sort(self, records: Iterable[TaskRecord], reference: str) -> None:
         elsewhere: dict[str, list[TaskRecord]] = defaultdict(list)
@@ -147,7 +149,10 @@ class Estimator:
             np.array([run.runtime_s for _, run in kept], float),
             np.array([node for node, _ in kept]),
         )
-        return TaskModel(METHODS[self._method], runs, lambda source, target: self._factor(task, source, target).value)
+        scatter = intervals.SCATTER if sized else intervals.UNSIZED_SCATTER
+        return TaskModel(
+            METHODS[self._method], runs, lambda source, target: self._factor(task, source, target).value, scatter
+        )
 
     def _find_scaler(self, task: str) -> Callable[[Node, Node], Factor | None]:
         samples = self._samples.get(task, [])

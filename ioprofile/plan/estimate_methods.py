@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ioprofile.plan.regression import Floats, is_correlated, line_or_median, varies, weighted_median
+from ioprofile.plan.regression import (
+    Floats,
+    curve_or_median,
+    is_correlated,
+    line_or_median,
+    significant_median,
+    varies,
+    weighted_median,
+)
 
 _BACKFITS = 3
 _ENOUGH_SIZES = 3  # for one node's runs to give the curve alone
@@ -82,8 +90,9 @@ class Corrected(Model):
 
     def _fit(self, runs: Runs) -> None:
         at_home = self.groups[self.home]
-        if len(set(at_home.sizes.tolist())) >= _ENOUGH_SIZES and 2 * len(at_home.sizes) >= len(runs.sizes):
-            self._curve = line_or_median(at_home.sizes, at_home.seconds)
+        is_enough = len(set(at_home.sizes.tolist())) >= _ENOUGH_SIZES and 2 * len(at_home.sizes) >= len(runs.sizes)
+        if is_enough or len(self.groups) == 1:
+            self._curve = curve_or_median(at_home.sizes, at_home.seconds)
             self.offsets = self._offsets()
         else:
             sizes = np.concatenate([each.sizes for each in self.groups.values()])
@@ -93,7 +102,7 @@ class Corrected(Model):
                     each.seconds / self._ratio(self.home, node) / math.exp(self.offsets[node])
                     for node, each in self.groups.items()
                 ]
-                self._curve = line_or_median(sizes, np.concatenate(scaled))
+                self._curve = curve_or_median(sizes, np.concatenate(scaled))
                 self.offsets = self._offsets()
         self.shape = self._curve.shape
         self._only_size = None if self._curve.slope or varies(runs.sizes) else float(np.median(runs.sizes))
@@ -110,7 +119,9 @@ class Corrected(Model):
     def _correction(self, nodes: list[int]) -> BySize:
         sizes = np.concatenate([self.groups[node].sizes for node in nodes])
         residuals = np.concatenate([self._residuals(node) for node in nodes])
-        return BySize(lambda size: weighted_median(residuals, 1 / (1 + np.log2(sizes / size) ** 2)))
+        # With one node, the curve was fitted to these very runs, and what it left over is mostly noise.
+        median = significant_median if len(self.groups) == 1 else weighted_median
+        return BySize(lambda size: median(residuals, 1 / (1 + np.log2(sizes / size) ** 2)))
 
     def seconds(self, size: float, node: int) -> float:
         if node in self._corrections:

@@ -1,13 +1,14 @@
 """One task's model, and the errors that it makes on inputs that it was not shown."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ioprofile.plan import intervals
 from ioprofile.plan.estimate_methods import BySize, Model, Ratio, Runs
-from ioprofile.plan.regression import Floats, line_or_median, varies
+from ioprofile.plan.regression import POSSIBLE_BEND, Curve, Floats, best_power, least_squares, line_or_median, varies
 
 _FOLDS = 12
 _MAX_REPLAYS = 600
@@ -21,13 +22,13 @@ def folds_by_input(sizes: Floats, count: int) -> NDArray[np.intp]:
 
 
 class TaskModel:
-    def __init__(self, method: type[Model], runs: Runs, ratio: Ratio) -> None:
+    def __init__(self, method: type[Model], runs: Runs, ratio: Ratio, scatter: float) -> None:
         self.model = method(runs, ratio)
         self._runs = runs = runs.where(np.isin(runs.nodes, list(self.model.groups)))
         self.count = len(runs.sizes)
         self.smallest, self.largest = self.model.smallest, self.model.largest
         self.has_one_size = not varies(runs.sizes) and not line_or_median(runs.sizes, runs.seconds).slope
-        self._method, self._ratio = method, ratio
+        self._method, self._ratio, self._prior = method, ratio, scatter
         self._replays: tuple[Floats, Floats] | None = None
         self._scatter = BySize(self._scatter_at)
 
@@ -41,11 +42,29 @@ class TaskModel:
         growth = beyond * (math.log(2) / 2 if self.has_one_size else intervals.PER_DOUBLING)
         return math.hypot(self._scatter(nearest), growth)
 
+    def other_growth(self, size: float) -> tuple[float, float]:
+        """Beyond the largest input: the least and the most that other curves through the runs give, over the model."""
+        if size <= self.largest or not self._rivals:
+            return 1, 1
+        model = self.model
+        growth = model.seconds(size, model.home) / model.seconds(self.largest, model.home)
+        ratios = [1, *(curve.at(size) / curve.at(self.largest) / growth for curve in self._rivals)]
+        return min(ratios), max(ratios)
+
+    @cached_property
+    def _rivals(self) -> list[Curve]:
+        """A slope or a bend that is too slight to be sure of among small inputs can decide a large one."""
+        sizes, seconds, _ = self.model.groups[self.model.home]
+        if not varies(sizes):
+            return []
+        curves = (least_squares(sizes, seconds, power) for power in {1, best_power(sizes, seconds, POSSIBLE_BEND)})
+        return [curve for curve in curves if curve.slope > 0]
+
     def _scatter_at(self, size: float) -> float:
         if self._replays is None:
             self._replays = self._replay()
         sizes, errors = self._replays
-        return intervals.half_width(errors[np.abs(np.log2(sizes / size)) <= _LIKE_SIZE], intervals.SCATTER)
+        return intervals.half_width(errors[np.abs(np.log2(sizes / size)) <= _LIKE_SIZE], self._prior)
 
     def _replay(self) -> tuple[Floats, Floats]:
         runs, sizes, errors = self._runs, [], []

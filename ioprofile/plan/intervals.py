@@ -10,18 +10,22 @@ COVERAGE = 0.9
 ENOUGH = 9  # the largest of nine errors is the first that bounds a tenth with 90%
 
 # What stands in until the history can tell. docs/estimate.md gives the coverage that they reach.
-SCATTER = math.log(1.25)  # between like runs on one node
+SCATTER = math.log(1.25)  # between runs of like size on one node
+UNSIZED_SCATTER = math.log(2)  # between runs whose inputs are not known
 TRANSFER = math.log(1.65)  # to a node that is known only by its scores
 BLIND_TRANSFER = math.log(3)  # to a node with no score to compare
 PER_DOUBLING = math.log(1.2)  # of the input, beyond the sizes that have run
 
 _PRIOR_RUNS = 2
 _NORMAL_90 = 1.645
+_STUDENT_90 = {2: 2.92, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 7: 1.895, 8: 1.86, 9: 1.833}  # by degrees of freedom
 
 
 def half_width(errors: Floats, prior: float) -> float:
-    """From held-out log errors: their conformal quantile or, of too few, their variance pooled with the prior's."""
+    """From held-out log errors: their conformal quantile or, of too few, Student's with the prior pooled in."""
     count = len(errors)
     if count >= ENOUGH:
         return float(np.interp(COVERAGE * (count + 1), np.arange(1, count + 1), np.sort(np.abs(errors))))
-    return math.sqrt((_NORMAL_90**2 * float(errors @ errors) + _PRIOR_RUNS * prior**2) / (count + _PRIOR_RUNS))
+    variance = (float(errors @ errors) + _PRIOR_RUNS * (prior / _NORMAL_90) ** 2) / (count + _PRIOR_RUNS)
+    # Each error was made with the other runs, so they are one fewer than independent.
+    return _STUDENT_90[_PRIOR_RUNS + max(count - 1, 0)] * math.sqrt(variance)

@@ -12,22 +12,32 @@ CORRELATED = 0.8  # Pearson's r from which Lotaru and the Online methods let siz
 _DISTINCT = 1.2  # sizes closer than this factor show noise, not a slope...
 _SIGNIFICANT = 5  # ...unless there are this many, from which r = 0.8 comes by chance about one time in 20
 _EVIDENCE_ROUNDS = 30
+_POWERS = np.array([1, 0.5, 0.75, 1.25, 1.5, 2])
+_SIZES_FOR_A_BEND = 4  # one more than the curve has parameters
+_MEDIAN_ERROR = 1.86  # of normal values: times their median deviation, over the root of their number
+_FARTHEST = 1e30  # times the largest input, so that no power overflows
+# Likelihood ratios, as chi-squared, that runs on a line reach by chance in 5% and in 30% of cases.
+CLEAR_BEND, POSSIBLE_BEND = 3.84, 1.07
 
 
 class Curve(NamedTuple):
-    """A line that stays positive: below the smallest input, it falls no faster than the size does."""
+    """intercept + slope * (size / largest) ** power. Below the smallest input, it falls no faster than the size."""
 
     shape: str
     intercept: float
     slope: float = 0
     smallest: float = 1
     shortest: float = 0
+    largest: float = 1
+    power: float = 1
 
     def at(self, size: float) -> float:
-        return max(self.intercept + self.slope * size, self.shortest * min(1, size / self.smallest))
+        grown = self.slope * math.pow(min(size / self.largest, _FARTHEST), self.power)
+        return max(self.intercept + grown, self.shortest * min(1, size / self.smallest))
 
     def over(self, sizes: Floats) -> Floats:
-        return np.maximum(self.intercept + self.slope * sizes, self.shortest * np.minimum(1, sizes / self.smallest))
+        grown = self.slope * np.minimum(sizes / self.largest, _FARTHEST) ** self.power
+        return np.maximum(self.intercept + grown, self.shortest * np.minimum(1, sizes / self.smallest))
 
 
 def varies(sizes: Floats) -> bool:
@@ -50,11 +60,41 @@ def line_or_median(sizes: Floats, seconds: Floats, bayesian: bool = False) -> Cu
     """Lotaru's Bayesian line needs a strong correlation; that of least squares, only a significant one."""
     if not is_correlated(sizes, seconds, CORRELATED if bayesian else least_significant(len(sizes))):
         return Curve("median", float(np.median(seconds)))
-    x, y = sizes - sizes.mean(), seconds - seconds.mean()
+    return least_squares(sizes, seconds, bayesian=bayesian)
+
+
+def curve_or_median(sizes: Floats, seconds: Floats) -> Curve:
+    line = line_or_median(sizes, seconds)
+    if line.slope and (power := best_power(sizes, seconds, CLEAR_BEND)) != 1:
+        return bent if (bent := least_squares(sizes, seconds, power)).slope > 0 else line
+    return line
+
+
+def least_squares(sizes: Floats, seconds: Floats, power: float = 1, bayesian: bool = False) -> Curve:
+    largest = float(sizes.max())
+    terms = (sizes / largest) ** power
+    x, y = terms - terms.mean(), seconds - seconds.mean()
     slope = float(x @ y / (x @ x)) * (_posterior_share(x / x.std(), y / y.std()) if bayesian else 1)
-    intercept = float(seconds.mean() - slope * sizes.mean())
-    shape = "Bayesian line" if bayesian else "line"
-    return Curve(shape, intercept, slope, float(sizes.min()), float(seconds.min()))
+    intercept = float(seconds.mean() - slope * terms.mean())
+    shape = "Bayesian line" if bayesian else "line" if power == 1 else f"curve (power {power:g})"
+    return Curve(shape, intercept, slope, float(sizes.min()), float(seconds.min()), largest, power)
+
+
+def best_power(sizes: Floats, seconds: Floats, least_gain: float) -> float:
+    """1 unless a bend gains enough. Long runs weigh less, or their noise would pass for a bend."""
+    if len(np.unique(np.round(np.log(sizes) / math.log(_DISTINCT)))) < _SIZES_FOR_A_BEND:
+        return 1
+    weights = seconds.min() / seconds
+    weights /= weights.sum()
+    terms = (sizes / sizes.max()) ** _POWERS[:, None]
+    x, y = terms - (terms @ weights)[:, None], seconds - seconds @ weights
+    with np.errstate(all="ignore"):
+        slopes = x @ (weights * y) / (x**2 @ weights)
+        errors = np.nan_to_num((y - slopes[:, None] * x) ** 2 @ weights, nan=math.inf)
+    best = int(errors.argmin())
+    line, bent = float(errors[0]), float(errors[best])
+    freedom = len(sizes) - 3.5  # less three parameters, and Bartlett's correction for few runs
+    return float(_POWERS[best]) if line > bent * math.exp(least_gain / freedom) else 1
 
 
 def _posterior_share(x: Floats, y: Floats) -> float:
@@ -73,3 +113,11 @@ def weighted_median(values: Floats, weights: Floats) -> float:
     order = np.argsort(values)
     ranks = np.cumsum(weights[order]) - weights[order] / 2
     return float(np.interp(weights.sum() / 2, ranks, values[order]))
+
+
+def significant_median(values: Floats, weights: Floats) -> float:
+    """The weighted median, or 0 where that is within two standard errors of it."""
+    median = weighted_median(values, weights)
+    count = weights.sum() ** 2 / (weights @ weights)
+    error = _MEDIAN_ERROR * weighted_median(np.abs(values - median), weights) / math.sqrt(count)
+    return median if abs(median) > 2 * error else 0
