@@ -93,6 +93,10 @@ class Table:
             self._decimal_mark, self._marks_conflict = earlier._decimal_mark, earlier._marks_conflict
             self._read_before = earlier._read_before or {}
 
+    def first_of(self, *names: str) -> str:
+        """The first that the table has, or else the first."""
+        return next((name for name in names if name in self), names[0])
+
     def where(self, row: int) -> str:
         return f"{self.label}, {self._place} {self._places[row]}"
 

@@ -55,7 +55,8 @@ def real(name):
 def test_nextflow(read, separator):
     history = read(TRACE.replace("\t", separator))
     done, failed, aborted = history.records
-    assert (done.task, done.runtime_s, done.cpu_percent, done.peak_memory_bytes) == ("ALIGN", 90, 150.5, 1.5 * GIB)
+    assert (done.task, done.runtime_s, done.cpu_percent) == ("ALIGN", 90, 150.5)
+    assert (done.peak_memory_bytes, failed.peak_memory_bytes) == (round(1.55 * GIB), MIB)
     assert (done.read_bytes, done.input_bytes, done.succeeded) == (2048, None, True)
     assert (done.requested_memory_bytes, done.requested_seconds) == (4 * GIB, 7200)
     assert (failed.succeeded, failed.exit_status, failed.runtime_s) == (False, 137, 2.5)
@@ -80,6 +81,41 @@ def test_sacct_folds_steps(read):
     assert (fat.succeeded, fat.requested_seconds) == (False, 1800)
     for line, cause in zip(history.unusable, ("RUNNING", "never started", "step of job 12"), strict=True):
         assert cause in line
+
+
+@pytest.mark.parametrize(("second_start", "gibibytes"), [("10:05:00", 5), ("10:10:00", 3)])
+def test_sacct_adds_up_only_the_steps_that_overlap(read, second_start, gibibytes):
+    (record,) = read(
+        "JobID|JobName|State|Start|Elapsed|MaxRSS\n"
+        "1|a|COMPLETED|2024-01-31T10:00:00|00:20:00|\n"
+        "1.batch|batch|COMPLETED|2024-01-31T10:00:00|00:20:00|9M\n"
+        "1.0|a|COMPLETED|2024-01-31T10:00:00|00:10:00|2G\n"
+        f"1.1|a|COMPLETED|2024-01-31T{second_start}|00:10:00|3G\n"
+    ).records
+    assert record.peak_memory_bytes == gibibytes * GIB
+
+
+def test_sacct_warns_of_jobs_too_short_to_be_sampled_and_of_several_tasks(read):
+    assert any("too low for 1 job" in note for note in read(SACCT).notes)
+    assert not any("too low" in note for note in read(SACCT.replace("00:00:05", "00:00:45")).notes)
+    assert any("several tasks" in note for note in read(SACCT.replace("n[1-2]|2", "n1|1")).notes)
+
+
+def test_why_a_run_failed_is_kept(read):
+    assert [run.ran_out_of for run in read(SACCT).records] == [None, "time", "memory"]
+    table = "task,runtime_s,status\na,1,OOM\na,1,timeout\na,1,failed\n"
+    assert [run.ran_out_of for run in read(table).records] == ["memory", "time", None]
+    summary = {"category": "a", "exit_type": "limits", "memory": [3, "MB"], "limits_exceeded": {"disk": [9, "MB"]}}
+    assert read(json.dumps(summary)).records[0].ran_out_of == "disk"
+
+
+@pytest.mark.parametrize(
+    ("title", "good", "bad"),
+    [("State", "done", "FAILED"), ("Exit Code", "0", "1"), ("succeeded", "True", "False"), ("success", "1", "0")],
+)
+def test_a_table_may_name_its_outcome_in_other_ways(read, title, good, bad):
+    history = read(f"task,runtime_s,{title}\na,9,{good}\na,1,{bad}\na,1,maybe\n")
+    assert [run.succeeded for run in history.records] == [True, False] and len(history.unusable) == 1
 
 
 def test_sacct_drops_a_job_whose_peak_is_unreadable(read):
@@ -203,7 +239,7 @@ def test_real_human_units_agree_with_the_raw_ones(read):
     text = real("history/nextflow/human_and_raw_2015.tsv").read_text()
     human = read("".join("\t".join(line.split("\t")[:18]) + "\n" for line in text.splitlines())).records
     for rounded, exact in zip(human, read(text).records, strict=True):
-        assert rounded.peak_memory_bytes == pytest.approx(exact.peak_memory_bytes, rel=0.05)
+        assert exact.peak_memory_bytes <= rounded.peak_memory_bytes < 1.1 * exact.peak_memory_bytes
         assert rounded.runtime_s == pytest.approx(exact.runtime_s, abs=1)
 
 

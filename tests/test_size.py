@@ -1,4 +1,5 @@
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -56,6 +57,46 @@ def test_a_kill_lifts_memory_above_the_request_and_a_timeout_lifts_only_time():
     late = size([*records, run(runtime_s=7200, succeeded=False, exit_status=137, **asked)])
     assert killed.memory_bytes > 4 * GIB and killed.seconds < 7200
     assert late.memory_bytes < 2 * GIB and late.seconds > 7200
+
+
+def test_a_known_cause_of_failure_counts_whatever_the_last_sample_showed():
+    records, asked = [run()] * 10, {"succeeded": False, "requested_memory_bytes": 4 * GIB}
+    assert size([*records, run(exit_status=253, ran_out_of="memory", **asked)]).memory_bytes == 6 * GIB
+    late = size([*records, run(runtime_s=7200, exit_status=137, ran_out_of="time", **asked)])
+    assert late.memory_bytes < 2 * GIB and late.seconds > 1.5 * 7200
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_tiny_task_gets_room_to_start_in(method):
+    found = size([run(1 << 20, disk_bytes=0)] * 50, method)
+    assert (found.memory_bytes, found.retry_memory_bytes[0], found.disk_bytes) == (GIB / 16, GIB / 8, GIB / 16)
+
+
+def test_the_first_request_fits_most_runs_however_little_a_retry_costs():
+    others = [run(task="b")] * 5000
+    assert size([*[run(GIB / 8, runtime_s=9000)] * 40, *[run(4 * GIB)] * 60, *others]).memory_bytes >= 4 * GIB
+
+
+def test_no_retry_leaps_far_beyond_the_record():
+    found = size([run(38 * GIB), *(run(peak * GIB, "b", 20_000) for peak in (36, 35))])
+    steps = [found.memory_bytes, *found.retry_memory_bytes]
+    assert all(after <= 2 * before + (1 << 20) for before, after in pairwise(steps))
+
+
+def test_the_time_limit_holds_for_a_given_runtime():
+    assert size([run()] * 10, runtime_s=7200).seconds > 1.5 * 7200
+
+
+def test_the_time_limit_holds_for_a_run_that_gets_fewer_cores_than_it_used():
+    found = size([*[run(cpu_percent=100)] * 50, run(cpu_percent=1600)])
+    assert found.cpus == 1 and found.seconds > 16 * 600
+
+
+def test_sizes_from_samples_say_which_inputs_they_hold_for(tmp_path):
+    rows = "".join(f"a,{n}MiB,{n},{10 * n}MiB\n" for n in (1, 2, 4, 8))
+    (tmp_path / "history.csv").write_text(f"task,input_bytes,runtime_s,peak_memory_bytes\n{rows}")
+    done = ioprofile("size", "--history", tmp_path / "history.csv")
+    assert "for inputs up to 8.0 MiB" in done.stdout and "give JOBS with input_bytes" in done.stderr
 
 
 def test_failures_alone_never_lower_a_request():

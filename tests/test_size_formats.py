@@ -76,6 +76,11 @@ def test_nextflow_takes_the_largest_on_each_attempt():
     assert re.findall("withName: '(.*)'", config) == ["align", "sort"]
 
 
+def test_nextflow_matches_a_process_by_the_name_that_wfformat_gives_it():
+    pattern = re.search("withName: '([^']*)' {", text(nextflow, [Size(None, "SAREK.FASTQC", 1)]))[1]
+    assert re.fullmatch(pattern, "SAREK:FASTQC") and not re.fullmatch(pattern, "SAREK_FASTQC")
+
+
 @pytest.mark.parametrize("name", ["!a", "a.*|b", "it's $(x) `y`", 'a\\u0027 "b"', "x=1:y"])
 def test_names_stay_text_or_are_refused(name):
     sizes = [Size(None, name, 1)]

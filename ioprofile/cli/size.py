@@ -13,7 +13,7 @@ from ioprofile.errors import InputError, UsageError
 from ioprofile.files import atomic_write
 from ioprofile.history.record import History
 from ioprofile.plan.jobs import Job, read_jobs
-from ioprofile.plan.size import FAR_INPUT, METHODS, NO_HISTORY, RETRY_COST, Sizer
+from ioprofile.plan.size import FAR_INPUT, METHODS, NO_HISTORY, RETRY_COST, UNKNOWN_INPUT, Sizer
 from ioprofile.plan.size_replay import Replay, as_requested, hold_out, replay
 from ioprofile.plan.size_result import Size
 from ioprofile.report.sizes import saving_sentence, write_replays, write_sizes
@@ -142,6 +142,8 @@ def _doubts(sizes: Sequence[Size]) -> Iterator[str]:
     if unknown := [size for size in sizes if size.basis.startswith(NO_HISTORY)]:
         tasks = some({size.task for size in unknown})
         yield f"no history of {tasks}: {counted(len(unknown), 'job')} left as requested"
+    if tasks := some({size.task for size in sizes if UNKNOWN_INPUT in size.basis}):
+        yield f"the sizes of {tasks} hold only for inputs like those on record: give JOBS with input_bytes"
     if far := [size for size in sizes if FAR_INPUT in size.basis]:
         tasks = some({size.task for size in far})
         yield f"inputs of {tasks} are {FAR_INPUT}, so their sizes are a guess: record a run on a larger input"

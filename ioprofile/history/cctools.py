@@ -12,6 +12,7 @@ from ioprofile.units import parse_duration
 _COLUMNS = ("category", "memory", "wall_time", "cores", "disk", "cpu_time")
 _SIZES = {"peak_memory_bytes": "memory", "disk_bytes": "disk", "read_bytes": "bytes_read",
           "written_bytes": "bytes_written"}  # fmt: skip
+_LIMITS = {"memory": "memory", "disk": "disk", "wall_time": "time"}
 
 
 def is_ccl(header: set[str]) -> bool:
@@ -55,15 +56,17 @@ def _record(summary: Any) -> TaskRecord:
     if status is not None and type(status) is not int:
         raise ValueError(f"its exit_status is {str(status)[:40]!r}")
     sizes: dict[str, Any] = {field: _figure(summary, name) for field, name in _SIZES.items()}
+    exceeded = limits if isinstance(limits := summary.get("limits_exceeded"), dict) else {}
     return TaskRecord(
         str(task),
         node=str(summary.get("host") or "") or None,
         runtime_s=runtime,
         cpu_percent=cpu_percent(_figure(summary, "cpu_time"), runtime),
-        succeeded=summary.get("exit_type", "normal") == "normal" and not status and not summary.get("limits_exceeded"),
+        succeeded=summary.get("exit_type", "normal") == "normal" and not status and not limits,
         exit_status=status,
         id=str(summary.get("taskid", summary.get("task_id", ""))) or None,
         started=_figure(summary, "start"),
+        ran_out_of=next((cause for name, cause in _LIMITS.items() if name in exceeded), None),
         **sizes,
     )
 

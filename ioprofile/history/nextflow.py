@@ -3,7 +3,7 @@
 from ioprofile.history.record import History
 from ioprofile.history.rows import Columns, names, optional, outcomes, read_rows, start_times
 from ioprofile.tabular import Table
-from ioprofile.units import parse_duration
+from ioprofile.units import bytes_in, parse_duration, split_unit
 
 _COLUMNS = ("name", "process", "status", "realtime", "task_id", "hash", "exit", "duration", "%cpu", "peak_rss")
 
@@ -21,7 +21,7 @@ def usage(table: Table) -> Columns:
     return {
         "runtime_s": table.parsed("realtime", parse_duration, 1e-3),
         "cpu_percent": table.numbers("%cpu"),
-        "peak_memory_bytes": table.amounts("peak_rss", binary=True),
+        "peak_memory_bytes": table.parsed("peak_rss", _most_before_rounding),
         "read_bytes": table.amounts("rchar" if "rchar" in table else "read_bytes", binary=True),
         "written_bytes": table.amounts("wchar" if "wchar" in table else "write_bytes", binary=True),
         "requested_cpus": table.numbers("cpus"),
@@ -29,6 +29,14 @@ def usage(table: Table) -> Columns:
         "requested_disk_bytes": table.amounts("disk", binary=True),
         "requested_seconds": table.parsed("time", parse_duration, 1e-3),
     }
+
+
+def _most_before_rounding(text: str) -> float:
+    """Human units keep one decimal, so a request of just `1.3 GB` would kill a task that always takes 1.34."""
+    number, unit = split_unit(text)
+    size = bytes_in(unit, binary=True)
+    is_rounded = number > 0 and size > 1 and number == round(number, 1)
+    return round((number + 0.05 * is_rounded) * size)
 
 
 def _columns(table: Table) -> Columns:

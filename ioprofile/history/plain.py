@@ -2,7 +2,7 @@
 
 from ioprofile.errors import InputError
 from ioprofile.history.record import History
-from ioprofile.history.rows import Columns, names, outcomes, read_rows
+from ioprofile.history.rows import Columns, names, outcomes, read_rows, reject
 from ioprofile.history.slurm import refuse_altered_sacct
 from ioprofile.tabular import Table
 
@@ -19,7 +19,11 @@ _FIGURES = {
     "requested_disk_bytes": Table.amounts,
     "requested_seconds": Table.durations,
 }
-COLUMNS = ("task", "node", *_FIGURES, "status", "exit_status", "id")
+# An outcome under a name that is not read would make a sample of every failed run.
+_STATUS, _EXIT = ("status", "state"), ("exit_status", "exit_code", "exitcode", "exit")
+_SUCCEEDED = ("succeeded", "success")
+_TRUTHS = dict.fromkeys(("", "true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
+COLUMNS = ("task", "node", *_FIGURES, *_STATUS, *_EXIT, *_SUCCEEDED, "id")
 
 
 def parse_plain(text: str, label: str) -> History:
@@ -40,4 +44,10 @@ def _columns(table: Table) -> Columns:
     columns["task"] = names(table.texts("task"))
     columns["node"] = [name or None for name in names(table.texts("node"))]
     columns["id"] = [name or None for name in table.texts("id")]
-    return columns | outcomes(table, "status", "exit_status")
+    columns |= outcomes(table, table.first_of(*_STATUS), table.first_of(*_EXIT))
+    if (name := table.first_of(*_SUCCEEDED)) in table:
+        truths = [_TRUTHS.get(cell.lower()) for cell in table.texts(name)]
+        for row in (row for row, truth in enumerate(truths) if truth is None):
+            reject(table, row, f"{name} is neither true nor false")
+        columns["succeeded"] = list(map(all, zip(truths, columns["succeeded"], strict=True)))
+    return columns

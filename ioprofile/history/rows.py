@@ -22,6 +22,7 @@ _NEVER_ZERO += ["runtime_s", "peak_memory_bytes", "cpu_percent", "disk_bytes", "
 _SUCCESS = {"", "0", "ok", "success", "successful", "succeeded", "complete", "completed", "done", "cached"}
 _FAILURE = {"failed", "failure", "error", "aborted", "killed", "cancelled", "canceled", "timeout", "oom",
             "out_of_memory"}  # fmt: skip
+_RAN_OUT_OF = {"oom": "memory", "out_of_memory": "memory", "timeout": "time"}
 _GROUPED = re.compile(r"(\d{1,3}(?:[.,\s]\d{3}){3,}|\d+)(?:[.,]0)?")
 _NO_TIME = ("", "-", "0", "none", "unknown")
 
@@ -103,7 +104,10 @@ def outcomes(table: Table, status: str, exit_status: str) -> Columns:
     for row, pair in enumerate(pairs if faults else ()):
         if pair in faults:
             reject(table, row, faults[pair])
-    return {"exit_status": list(map(codes.get, pairs)), "succeeded": list(map(succeeded.get, pairs))}
+    columns: Columns = {"exit_status": list(map(codes.get, pairs)), "succeeded": list(map(succeeded.get, pairs))}
+    if causes := {pair: _RAN_OUT_OF[pair[0].lower()] for pair in codes if pair[0].lower() in _RAN_OUT_OF}:
+        columns["ran_out_of"] = list(map(causes.get, pairs))
+    return columns
 
 
 def cpu_percent(cpu_seconds: float | None, runtime: float | None) -> float | None:

@@ -2,11 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
 
 from ioprofile.errors import InputError
 from ioprofile.history.record import History
 from ioprofile.history.rows import MIB, Columns, binary_amount, cpu_percent, names, read_rows, reject, start_times
 from ioprofile.tabular import Table, column_name, first_lines
+from ioprofile.text import counted
 from ioprofile.units import parse_duration
 
 ADVICE = (
@@ -16,6 +19,7 @@ ADVICE = (
 _COLUMNS = ("jobid", "jobname", "state", "elapsed", "jobidraw", "elapsedraw", "maxrss", "totalcpu", "reqmem")
 _FAILED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REQUEUED",
            "TIMEOUT"}  # fmt: skip
+_SAMPLING_SECONDS = 30  # JobAcctGatherFrequency
 _NO_LIMIT = ("unlimited", "partition_limit", "invalid")
 _TRES_MEMORY = re.compile(r"(?:^|,)mem=([\d.]+[KMGTP]?)(?:,|$)")
 
@@ -44,9 +48,7 @@ def parse_sacct(text: str, label: str) -> History:
 
 
 def _columns(table: Table) -> Columns:
-    def first(*choices: str) -> str:
-        return next((name for name in choices if name in table), choices[0])
-
+    first = table.first_of
     job_id, elapsed = first("jobid", "jobidraw"), first("elapsed", "elapsedraw")
     if missing := [name for name in (job_id, "jobname", "state", elapsed) if name not in table]:
         raise InputError(f"{table.label} has no column {', '.join(missing)}: save the output of `{ADVICE}`")
@@ -64,18 +66,32 @@ def _columns(table: Table) -> Columns:
         if any(step in (table.problems or ()) for step in own):
             reject(table, row, f"a step of job {ids[row]} cannot be read")
     rows = [[row, *steps.get(row, ())] for row in range(len(table))]
+    starts = start_times(table)
     peaks = [max(memory[row] for row in each) for each in rows]
+    for row, own in steps.items():
+        if len(tasks := [step for step in own if ids[step][-1].isdigit()]) > 1:
+            peaks[row] = max(peaks[row], _most_at_once((starts[at], runtimes[at], memory[at]) for at in tasks))
+    if brief := sum(
+        states[row] == "COMPLETED" and peaks[row] > 0 and (runtimes[row] or 0) < _SAMPLING_SECONDS for row in steps
+    ):
+        table.notes.append(
+            f"{table.label}: MaxRSS may be far too low for {counted(brief, 'job')} of under {_SAMPLING_SECONDS} s, "
+            "since by default Slurm samples only that often"
+        )
     if not any(peaks):
         table.notes.append(f"{table.label} has no MaxRSS, which is on the steps: ask sacct for it, without -X")
     cpus, nodes = table.parsed(first("alloccpus", "ncpus", "reqcpus"), binary_amount), _node_counts(table)
-    if any(nodes[row] > 1 for row in steps):
-        table.notes.append(f"{table.label}: the figures of a job on several nodes are sums over its nodes")
+    if any(nodes[row] > 1 for row in steps) or not set(table.texts("ntasks")) <= {"", "0", "1"}:
+        table.notes.append(
+            f"{table.label}: the figures of a job with several tasks or nodes are sums over them: "
+            "divide its sizes before using them as --cpus-per-task and --mem"
+        )
     codes = list(map(_exit_status, table.texts("exitcode")))
     return {
         "task": [name if row in steps else None for row, name in enumerate(names(table.texts("jobname")))],
         "id": ids,
         "node": [name if re.fullmatch(r"[^\s,\[]+", name) else None for name in table.texts("nodelist")],
-        "started": start_times(table),
+        "started": starts,
         "runtime_s": runtimes,
         "cpu_percent": list(map(cpu_percent, cpu_times, runtimes)),
         "peak_memory_bytes": peaks,
@@ -86,6 +102,7 @@ def _columns(table: Table) -> Columns:
             states[each[0]] == "COMPLETED" and not code and all(states[row] != "OUT_OF_MEMORY" for row in each)
             for each, code in zip(rows, codes, strict=True)
         ],
+        "ran_out_of": [_ran_out_of([states[row] for row in each]) for each in rows],
         "requested_cpus": cpus,
         "requested_memory_bytes": _requested_memory(table, cpus, nodes),
         "requested_seconds": table.parsed(first("timelimit", "timelimitraw"), _seconds, 60),
@@ -111,6 +128,20 @@ def _steps_by_job(table: Table, ids: list[str]) -> dict[int, list[int]]:
         for row in rows:
             reject(table, row, f"it is a step of job {job}, which has no usable row")
     return steps
+
+
+def _ran_out_of(states: list[str]) -> str | None:
+    """From the states of a job and its steps."""
+    return "memory" if "OUT_OF_MEMORY" in states else "time" if states[0] == "TIMEOUT" else None
+
+
+def _most_at_once(steps: Iterable[tuple[float | None, float | None, float]]) -> float:
+    """Of each step's start, runtime and memory: steps that overlap may have peaked together."""
+    changes = []
+    for start, seconds, memory in steps:
+        if start and seconds:
+            changes += [(start, memory), (start + seconds, -memory)]
+    return max(accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def _of_all_tasks(table: Table, figure: str) -> list[float]:

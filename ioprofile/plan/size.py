@@ -12,9 +12,9 @@ from ioprofile.errors import UsageError
 from ioprofile.history.record import History, TaskRecord
 from ioprofile.plan.jobs import Job
 from ioprofile.plan.size_result import Size
-from ioprofile.plan.size_runs import CPU, DISK, MEMORY, TIME, Sample, TaskRuns
+from ioprofile.plan.size_runs import CPU, DISK, MEMORY, TIME, Sample, TaskRuns, whole_cores
 from ioprofile.plan.size_tail import RETRIES, Tail, cheapest_ladder, pooled_spread, tovar_allocation
-from ioprofile.text import counted
+from ioprofile.text import counted, human_bytes
 
 if TYPE_CHECKING:
     from ioprofile.plan.clusters import Clustering
@@ -23,11 +23,12 @@ METHODS = ("balanced", "min-waste", "cluster")
 RETRY_COST = 5.0  # a retry delays a workflow, and counts as the memory x time of this many average jobs
 NO_HISTORY = "no history"
 FAR_INPUT = "far beyond the history"
+UNKNOWN_INPUT = "for inputs up to"
+# A job shares its limits with a shell, a container's or a scheduler's helper, and their logs.
+LEAST_BYTES = 64 << 20
 
 _MIB = 1 << 20
 _FAR = 2.0  # times the largest input on record
-_IDLE_CORE = 0.1  # so little of one more core is not worth asking for
-_BUSY_RANK = 0.9
 # A limit is exceeded once in so many runs, and lies between these multiples of the record.
 _SAFE_RUNS = 1000
 _SAFE_MARGINS = {TIME: (1.5, 5.0), DISK: (1.1, 2.0)}
@@ -73,14 +74,15 @@ class Sizer:
             memory = _doubling(max(memory[0], job.memory))  # failures alone are no reason to ask for less
         if disk and job.disk and not len(runs.sample(DISK).values):
             disk = [max(disk[0], job.disk)]
-        if seconds and job.runtime_s and not len(runs.sample(TIME).values):
-            seconds = _doubling(max(seconds[0], job.runtime_s * _SAFE_MARGINS[TIME][0]))
+        if seconds and job.runtime_s:
+            seconds = _at_least(seconds, job.runtime_s * _SAFE_MARGINS[TIME][0] + _STARTUP_SECONDS)
+        memory, disk = _at_least(memory, LEAST_BYTES), _at_least(disk, LEAST_BYTES)
         steps, limits = _rounded(memory, _MIB), _rounded(seconds, 60)
         sized = (("cpus", cpus, job.cpus), ("memory", memory, job.memory), ("disk", disk, job.disk))
         return Size(
             job.id,
             task,
-            max(math.ceil(cpus[0] / 100 - _IDLE_CORE), 1) if cpus else _whole(job.cpus),
+            whole_cores(cpus[0]) if cpus else _whole(job.cpus),
             steps[0] if steps else _whole(job.memory),
             _rounded(disk, _MIB)[0] if disk else _whole(job.disk),
             limits[0] if limits else None,
@@ -128,10 +130,8 @@ class Sizer:
             if maximum := maxima[field]:
                 was_too_little = _FATAL_IF_SHORT.get(field) in found.lower_bounds
                 return _doubling(max(maximum, sample.top) if was_too_little else maximum)
-        if field == CPU:  # too few cores slow a job and do not kill it; long runs count for more
-            order = np.argsort(sample.values)
-            elapsed = np.cumsum(sample.seconds[order])
-            return [float(sample.values[order[np.searchsorted(elapsed, _BUSY_RANK * elapsed[-1])]])]
+        if field == CPU:
+            return [100 * (self._runs[task].cores or 1)]
         if field != MEMORY:
             least, most = _SAFE_MARGINS[field]
             tail = Tail.of(np.sort(sample.values), self._spread(field))
@@ -161,6 +161,8 @@ class Sizer:
             parts.append("by input size")
         if job.input_bytes and runs.largest_input and job.input_bytes > _FAR * runs.largest_input:
             parts.append(f"input {FAR_INPUT} ({job.input_bytes / runs.largest_input:,.1f}x)")
+        if job.input_bytes is None and runs.grows_with_input:
+            parts.append(f"{UNKNOWN_INPUT} {human_bytes(runs.largest_input or 0)}")
         if kept:
             parts.append(f"{' and '.join(kept)} as requested")
         return ", ".join(parts)
@@ -170,11 +172,16 @@ def _doubling(first: float) -> list[float]:
     return [first * 2**retry for retry in range(RETRIES + 1)]
 
 
+def _at_least(ladder: list[float], first: float) -> list[float]:
+    if not ladder or ladder[0] >= first:
+        return ladder
+    return [max(steps) for steps in zip(ladder, _doubling(first), strict=False)]
+
+
 def _above_failures(ladder: list[float], sample: Sample) -> list[float]:
     if not ladder:
         return _doubling(sample.top) if sample.top else []
-    if sample.floor > ladder[0]:
-        ladder = [max(steps) for steps in zip(ladder, _doubling(sample.floor), strict=False)]
+    ladder = _at_least(ladder, sample.floor)
     return [*ladder[:-1], max(ladder[-1], sample.top)]
 
 

@@ -1,5 +1,6 @@
 """A task's runs, a resource at a time: what finished runs used, and what failed runs prove."""
 
+import math
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -12,6 +13,9 @@ from ioprofile.plan.size_trend import Trend, fit_trend
 
 MEMORY, DISK, TIME, CPU = "peak_memory_bytes", "disk_bytes", "runtime_s", "cpu_percent"
 _REQUESTS = {MEMORY: "requested_memory_bytes", DISK: "requested_disk_bytes", TIME: "requested_seconds"}
+_CAUSES = {MEMORY: "memory", DISK: "disk", TIME: "time"}
+_IDLE_CORE = 0.1  # so little of one more core is not worth asking for
+_BUSY_RANK = 0.9
 _SIGKILL = (137, -9)
 _NEAR_LIMIT = 0.9
 _ABOVE_KILL = 1.5
@@ -59,6 +63,21 @@ class TaskRuns:
         known = self.inputs[~np.isnan(self.inputs)]
         return float(known.max()) if len(known) else None
 
+    @cached_property
+    def grows_with_input(self) -> bool:
+        return bool(self.largest_input) and any(self.sample(field, True).trend for field in (MEMORY, DISK, TIME))
+
+    @cached_property
+    def cores(self) -> int | None:
+        """Too few cores slow a job and do not kill it, so the busiest runs are left out. Long runs count for more."""
+        busy = self._column(CPU)
+        known = np.flatnonzero(~np.isnan(busy))
+        if not len(known):
+            return None
+        order = known[np.argsort(busy[known])]
+        elapsed = np.cumsum(self.seconds[order])
+        return whole_cores(busy[order[np.searchsorted(elapsed, _BUSY_RANK * elapsed[-1])]])
+
     def sample(self, field: str, by_input: bool = False) -> Sample:
         """With `by_input`, relative to the input's size if that predicts the resource."""
         if (field, by_input) not in self._samples:
@@ -67,6 +86,8 @@ class TaskRuns:
 
     def _values(self, field: str) -> Floats:
         values = self._column(field)
+        if field == TIME and self.cores:  # a run that kept more cores busy would take longer on these
+            values *= np.fmax(self._column(CPU) / 100 / self.cores, 1)
         # A peak of 0 is a run that ended before it was sampled.
         return np.where(values > 0, values, np.nan) if field == MEMORY else np.maximum(values, 1)
 
@@ -106,16 +127,22 @@ class TaskRuns:
         return needs[rare] if rare < len(needs) else 0, needs[0] if needs else 0
 
 
+def whole_cores(cpu_percent: float) -> int:
+    return max(math.ceil(cpu_percent / 100 - _IDLE_CORE), 1)
+
+
 def _lower_bound(run: TaskRecord, field: str) -> tuple[float, bool]:
     """What a failed run needed at least, and whether it died for want of it."""
     used = getattr(run, field) or 0
     if _reached_limit(run, field):
-        return max(used, getattr(run, _REQUESTS[field])), True
+        return max(used, getattr(run, _REQUESTS[field]) or 0), True
     if field == MEMORY and run.exit_status in _SIGKILL and not _reached_limit(run, TIME):
         return max(used, run.requested_memory_bytes or 0), True  # sampling misses the last spike
     return used, False
 
 
 def _reached_limit(run: TaskRecord, field: str) -> bool:
+    if run.ran_out_of and run.ran_out_of == _CAUSES.get(field):
+        return True
     limit = getattr(run, _REQUESTS[field]) if field in _REQUESTS else None
     return bool(limit and (getattr(run, field) or 0) >= _NEAR_LIMIT * limit)

@@ -15,6 +15,8 @@ _BORROWED_RUNS = 2  # what the other tasks' spread counts for
 _SPREAD_ALONE = 0.1  # in logarithms, where no task has a spread to lend
 _LEAST_SPREAD = 0.005
 _LEAST_STEP = 1.1  # a retry with less more than this is not worth queueing
+_MOST_STEP = 2.0  # of the last request or the record: a leap beyond that may fit no node
+_MOST_FAILING = 0.5  # of the runs on record, at the first request: some schedulers never retry
 _RANKS = np.unique(np.concatenate([np.linspace(0.05, 0.9, 18), 1 - np.geomspace(0.1, 1e-4, 24), [1.0]]))
 _BEYOND = np.geomspace(0.002, math.log(8), 48)
 
@@ -69,13 +71,18 @@ def cheapest_ladder(peaks: Floats, seconds: Floats, borrowed: float, retry_cost:
 
     # From the last retry backwards: what the jobs that fail at a step go on to cost. Past the ladder they double.
     onward = 4 * steps * failing_seconds
-    attempt = np.where(steps >= _LEAST_STEP * steps[:, None], np.outer(failing_seconds, steps), np.inf)
+    may_follow = (steps >= _LEAST_STEP * steps[:, None]) & (
+        steps <= _MOST_STEP * np.maximum(steps, tail.highest)[:, None]
+    )
+    attempt = np.where(may_follow, np.outer(failing_seconds, steps), np.inf)
     choices = []
     for _ in range(RETRIES):
         costs = attempt + onward + retry_cost * failing
-        choices.append(np.where(np.isfinite(attempt[:, -1]), costs.argmin(axis=1), -1))
+        choices.append(np.where(may_follow.any(axis=1), costs.argmin(axis=1), -1))
         onward = np.where(choices[-1] >= 0, costs.min(axis=1), 4 * steps * failing_seconds)
-    step = int((steps * all_seconds + onward + retry_cost * failing).argmin())
+    costs = steps * all_seconds + onward + retry_cost * failing
+    costs[: len(seen)][len(peaks) - fitting > _MOST_FAILING * len(peaks)] = np.inf
+    step = int(costs.argmin())
     ladder = [float(steps[step])]
     for choice in reversed(choices):
         step = int(choice[step]) if step >= 0 else -1

@@ -27,6 +27,7 @@ def _selector(task: str) -> str:
     if not task or not task.isprintable():
         raise InputError(f"'{visible(task)}' cannot name a Nextflow process: rename the task, or use --format json")
     pattern = re.sub(r"[^\w:\x80-\U0010ffff]", lambda match: f"\\x{ord(match[0]):02x}", task)
+    pattern = pattern.replace(r"\x2e", "[.:]")  # WfFormat has points for the colons of a process's full name
     return "'" + pattern.replace("\\", "\\\\") + "'"
 
 
