@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 
 from ioprofile.errors import InputError
-from ioprofile.units import bytes_in, parse_duration, split_unit
+from ioprofile.units import LARGEST_FIGURE, bytes_in, parse_duration, split_unit
 
 # An address or a version among these says nothing of how the file writes its figures.
 _TEXT_COLUMNS = ("ports", "after", "id", "name", "node", "task", "command", "image")
@@ -58,6 +58,7 @@ class Table:
         self.label = label
         self.notes: list[str] = []
         self.problems: dict[int, str] | None = None  # set it to {} to collect bad cells by row, instead of stopping
+        self.largest = math.inf  # of any figure; amounts are always below LARGEST_FIGURE
         self.broken: list[str] = []  # rows that did not fit the header: where, and why
         self._read_before: dict[str, dict[str, float | None]] | None = None
         self._places, self._place = places, place
@@ -142,20 +143,22 @@ class Table:
                 self.notes.append(note)
             return number * bytes_in(unit, binary)
 
-        return self.parsed(name, parse)
+        return self.parsed(name, parse, most=LARGEST_FIGURE)
 
     def durations(self, name: str) -> list[float | None]:
         return self.parsed(name, parse_duration)
 
-    def parsed(self, name: str, parse: Callable[[str], float], bare: float = 1) -> list[float | None]:
+    def parsed(
+        self, name: str, parse: Callable[[str], float], bare: float = 1, most: float | None = None
+    ) -> list[float | None]:
         """Figures that are not negative. A plain number counts `bare` units, and `parse` reads the rest."""
         if name not in self:
             return [None] * len(self)
-        cells, unit = self._columns[name], self._units.get(name, "")
+        cells, unit, most = self._columns[name], self._units.get(name, ""), most or self.largest
         if not unit and self._marks_decimals_with() != "," and not self._may_group("."):
             try:  # the usual case, at millions of rows a second
                 values = [None if cell in _UNKNOWN else float(cell) * bare for cell in cells]
-                if min(filter(None, values), default=0) >= 0 and math.isfinite(sum(filter(None, values))):
+                if min(filter(None, values), default=0) >= 0 and sum(filter(None, values)) < most:
                     return values
             except ValueError:
                 pass
@@ -168,12 +171,12 @@ class Table:
             if value is None:
                 cell = cells[row]
                 if (value := read.get(cell)) is None:
-                    value = read[cell] = self._figure(name, row, cell.strip(), unit, parse, bare)
+                    value = read[cell] = self._figure(name, row, cell.strip(), unit, parse, bare, most)
                 values[row] = value
         return values
 
     def _figure(
-        self, name: str, row: int, cell: str, unit: str, parse: Callable[[str], float], bare: float
+        self, name: str, row: int, cell: str, unit: str, parse: Callable[[str], float], bare: float, most: float
     ) -> float | None:
         if cell.lower() in _UNKNOWN:
             return None
@@ -183,7 +186,7 @@ class Table:
             text = cell if cell.isdigit() else self._plain(cell)
             is_bare = text[-1:].isdigit() and ":" not in text and not re.search(r"[a-df-z]", text, re.IGNORECASE)
             value = float(text) * bare if is_bare and not unit else parse(text + unit if is_bare else text)
-            if not 0 <= value < math.inf:
+            if not 0 <= value < most:
                 raise ValueError("it is negative" if value < 0 else "it is too large")
         except (ValueError, OverflowError) as error:
             reason = "it is not a number" if str(error).startswith("could not") else error

@@ -145,8 +145,13 @@ def trained(rng, seconds_of, noise):
 
 @pytest.mark.parametrize("power", [0.5, 1.5, 2])
 def test_a_clear_bend_is_followed(power):
-    said = estimate(trained(random.Random(5), lambda n: 1 + n**power, 0.002), 160e6)
-    assert said.seconds == pytest.approx(1 + 160**power, rel=0.1) and f"power {power:g}" in said.basis
+    said = estimate(trained(random.Random(5), lambda n: 1 + n**power, 0.002), 64e6)
+    assert said.seconds == pytest.approx(1 + 64**power, rel=0.05) and f"power {power:g}" in said.basis
+
+
+def test_far_out_a_bend_counts_only_for_the_interval():
+    said = estimate(trained(random.Random(5), lambda n: n**2, 0.002), 1600e6)
+    assert said.seconds == pytest.approx(64**2 + 2 * 64 * (1600 - 64), rel=0.05) and said.high_seconds > 1600**2
 
 
 @pytest.mark.parametrize(("seconds_of", "noise"), [(lambda n: n**1.5, 0.2), (lambda n: 5 + n / 100, 0.02)])

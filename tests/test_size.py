@@ -124,6 +124,21 @@ def test_input_size_is_used_where_it_predicts():
     assert "input" not in size([each._replace(peak_memory_bytes=GIB) for each in records], input_bytes=2e9).basis
 
 
+def test_runs_too_few_for_a_trend_do_not_pass_for_constant_use():
+    growing = [run(n * GIB, input_bytes=n * 1e9, disk_bytes=n * GIB) for n in (1, 2, 4)]
+    assert size(growing, input_bytes=40e9).memory_bytes > 40 * GIB
+    alone = size(growing[:1], input_bytes=40e9)
+    assert alone.memory_bytes < 3 * GIB and alone.retry_memory_bytes[-1] >= 40 * GIB and alone.disk_bytes > 40 * GIB
+    flat = size([run(input_bytes=n * 1e9, disk_bytes=GIB) for n in (1, 2, 4, 8)], input_bytes=400e9)
+    assert flat.retry_memory_bytes[-1] < 20 * GIB and flat.disk_bytes <= 2 * GIB
+
+
+def test_an_absurd_input_size_is_refused(files):
+    files[0].write_text("id,task,input_bytes\nj,a,1e300\n")
+    done = ioprofile("size", *files)
+    assert done.returncode == 1 and "too large" in done.stderr
+
+
 def test_few_new_runs_are_retried_and_none_times_out():
     chance = random.Random(1)
     learnt, held = ([each for task in "abcdefgh" for each in scattered(chance, n, task=task)] for n in (30, 300))

@@ -1,13 +1,12 @@
 """The Cooperative Computing Lab's resource_monitor summaries, and its tables of them. Its MB is 1,048,576 bytes."""
 
-import math
 import os
 from typing import Any
 
 from ioprofile.history.record import History, TaskRecord
 from ioprofile.history.rows import Columns, binary_amount, cpu_percent, mebibytes, names, outcomes, read_rows
 from ioprofile.tabular import Table, parse_json
-from ioprofile.units import parse_duration
+from ioprofile.units import LARGEST_FIGURE, parse_duration
 
 _COLUMNS = ("category", "memory", "wall_time", "cores", "disk", "cpu_time")
 _SIZES = {"peak_memory_bytes": "memory", "disk_bytes": "disk", "read_bytes": "bytes_read",
@@ -76,7 +75,7 @@ def _figure(summary: dict[str, Any], name: str) -> float | None:
     match summary.get(name):
         case None:
             return None
-        case [int() | float() as value, str() as unit] if unit and abs(value) < math.inf:
+        case [int() | float() as value, str() as unit] if unit and abs(value) < LARGEST_FIGURE:
             parse = binary_amount if name in _SIZES.values() else parse_duration
             try:
                 return parse(f"{value}{unit}") if value > 0 else None

@@ -12,7 +12,7 @@ from typing import Any
 from ioprofile.compression import SUFFIXES
 from ioprofile.history.record import History, TaskRecord
 from ioprofile.tabular import Table, convert_table
-from ioprofile.units import parse_amount
+from ioprofile.units import LARGEST_FIGURE, parse_amount
 
 Columns = dict[str, Sequence[Any]]  # by the fields of TaskRecord
 MIB = 1 << 20
@@ -39,6 +39,7 @@ def read_rows(
 
     def convert(table: Table) -> History:
         problems = table.problems = {}
+        table.largest = LARGEST_FIGURE
         columns = read(table)
         for name in _NEVER_ZERO if zero_is_unknown else ():
             if name in columns:

@@ -7,6 +7,7 @@ from typing import Any
 from ioprofile.history.record import History
 from ioprofile.history.rows import MIB, Columns, cpu_percent, mebibytes, names, plain_size, read_rows, reject
 from ioprofile.tabular import Table
+from ioprofile.units import LARGEST_FIGURE
 
 _COLUMNS = ("s", "h:m:s", "max_rss", "max_vms", "io_in", "io_out", "mean_load", "cpu_time")
 _UNNAMED = (
@@ -51,7 +52,9 @@ def _figures(table: Table, name: str) -> list[dict[str, float]]:
     for row, cell in enumerate(table.texts(name)):
         try:
             entries = _dictionary(cell).items()
-            column.append({str(key): each for key, each in entries if type(each) in (int, float) and 0 <= each < 1e30})
+            column.append(
+                {str(key): each for key, each in entries if type(each) in (int, float) and 0 <= each < LARGEST_FIGURE}
+            )
         except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError, MemoryError):
             column.append({})
             reject(table, row, f"cannot use {cell[:40]!r} as {name}")

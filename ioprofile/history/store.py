@@ -17,6 +17,7 @@ from ioprofile.files import check_writable
 from ioprofile.history.record import History, IoClass, TaskRecord
 from ioprofile.history.rows import Columns, records_of, without_collection
 from ioprofile.tabular import pieces
+from ioprofile.units import LARGEST_FIGURE
 
 FORMAT, VERSION = "ioprofile.task", 1
 _OPENING = f'{{"format": "{FORMAT}"'
@@ -100,7 +101,9 @@ def _sound_records(lines: list[str]) -> list[TaskRecord]:
         values = column(name, _DEFAULTS[place])
         if not set(map(type, values)) <= types:
             raise ValueError
-        if types is _NUMBER and not (min(filter(None, values), default=0) >= 0 and sum(filter(None, values)) < 1e300):
+        if types is _NUMBER and not (
+            min(filter(None, values), default=0) >= 0 and sum(filter(None, values)) < LARGEST_FIGURE
+        ):
             raise ValueError
         if name in ("task", "node"):
             values = [value and sys.intern(value) for value in values]
@@ -131,7 +134,7 @@ def _record(fields: Any, label: str) -> TaskRecord:
     for name, value in fields.items():
         if known := _FIELDS.get(name):
             place, types = known
-            if type(value) not in types or (types is _NUMBER and value and not 0 < value < 1e300):
+            if type(value) not in types or (types is _NUMBER and value and not 0 < value < LARGEST_FIGURE):
                 raise ValueError(f"its {name} is {str(value)[:40]!r}")
             values[place] = value
     if not values[0]:

@@ -7,6 +7,7 @@ from ioprofile.errors import InputError
 from ioprofile.history.record import History, TaskRecord
 from ioprofile.history.rows import moment, plain_size
 from ioprofile.tabular import parse_json
+from ioprofile.units import LARGEST_FIGURE
 
 _SERIAL = re.compile(r"_(?:ID)?\d{5,}$")
 
@@ -132,6 +133,6 @@ def _measured(task: WorkflowTask, run: Any, inputs: dict[str, Any], only_machine
 def _figure(fields: Any, name: str) -> float | None:
     if (value := fields.get(name)) is None:
         return None
-    if type(value) not in (int, float) or not 0 <= value < 1e300:
+    if type(value) not in (int, float) or not 0 <= value < LARGEST_FIGURE:
         raise ValueError(f"its {name} is {str(value)[:40]!r}")
     return float(value)

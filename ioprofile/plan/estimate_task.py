@@ -58,7 +58,7 @@ class TaskModel:
         if not varies(sizes):
             return []
         curves = (least_squares(sizes, seconds, power) for power in {1, best_power(sizes, seconds, POSSIBLE_BEND)})
-        return [curve for curve in curves if curve.slope > 0]
+        return [curve._replace(reach=math.inf) for curve in curves if curve.slope > 0]
 
     def _scatter_at(self, size: float) -> float:
         if self._replays is None:

@@ -15,7 +15,7 @@ _EVIDENCE_ROUNDS = 30
 _POWERS = np.array([1, 0.5, 0.75, 1.25, 1.5, 2])
 _SIZES_FOR_A_BEND = 4  # one more than the curve has parameters
 _MEDIAN_ERROR = 1.86  # of normal values: times their median deviation, over the root of their number
-_FARTHEST = 1e30  # times the largest input, so that no power overflows
+_REACH = 4  # a bend may come from a cache filling up, and end with it
 # Likelihood ratios, as chi-squared, that runs on a line reach by chance in 5% and in 30% of cases.
 CLEAR_BEND, POSSIBLE_BEND = 3.84, 1.07
 
@@ -30,14 +30,19 @@ class Curve(NamedTuple):
     shortest: float = 0
     largest: float = 1
     power: float = 1
+    reach: float = _REACH  # times the largest input; beyond it, a bend goes on as its tangent
 
     def at(self, size: float) -> float:
-        grown = self.slope * math.pow(min(size / self.largest, _FARTHEST), self.power)
-        return max(self.intercept + grown, self.shortest * min(1, size / self.smallest))
+        share = size / self.largest
+        bent = min(share, self.reach)
+        term = math.pow(bent, self.power) * (1 + self.power * (share / bent - 1))
+        return max(self.intercept + self.slope * term, self.shortest * min(1, size / self.smallest))
 
     def over(self, sizes: Floats) -> Floats:
-        grown = self.slope * np.minimum(sizes / self.largest, _FARTHEST) ** self.power
-        return np.maximum(self.intercept + grown, self.shortest * np.minimum(1, sizes / self.smallest))
+        shares = sizes / self.largest
+        bent = np.minimum(shares, self.reach)
+        terms = bent**self.power * (1 + self.power * (shares / bent - 1))
+        return np.maximum(self.intercept + self.slope * terms, self.shortest * np.minimum(1, sizes / self.smallest))
 
 
 def varies(sizes: Floats) -> bool:

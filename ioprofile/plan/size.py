@@ -105,8 +105,11 @@ class Sizer:
             scale, worst = sample.trend.at(job.input_bytes), sample.trend.at_worst(job.input_bytes)
             if field == MEMORY:
                 heavier = round(math.log2(scale * self._usual_seconds(job, runs) / sample.mean_use))
-        elif field == TIME and job.input_bytes and runs.largest_input:
-            worst = max(job.input_bytes / runs.largest_input, 1)  # nothing shows that more input takes no longer
+        elif job.input_bytes and runs.largest_input:
+            beyond = max(job.input_bytes / runs.largest_input, 1)
+            scale, worst = (beyond**power for power in sample.powers)
+            if field == TIME:  # nothing shows that more input takes no longer
+                worst = beyond
         key = (task, field, sample.trend is not None, heavier)
         if key not in self._ladders:
             self._ladders[key] = _above_failures(self._ladder(task, field, sample, heavier), sample)
@@ -115,7 +118,8 @@ class Sizer:
             return [step * worst + (_STARTUP_SECONDS if field == TIME else 0) for step in ladder]
         # Memory starts from the likely curve, and leaves the worst to the retries.
         steps = [step * scale for step in ladder]
-        return [*steps[:-1], max(steps[-1], worst)] if sample.trend else steps
+        enough = worst if sample.trend else worst * float(sample.values.max(initial=0))
+        return [*steps[:-1], max(steps[-1], enough)]
 
     def _usual_seconds(self, job: Job, runs: TaskRuns) -> float:
         trend = self._sample(job, runs, TIME).trend

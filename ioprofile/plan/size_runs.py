@@ -9,7 +9,7 @@ import numpy as np
 
 from ioprofile.history.record import TaskRecord
 from ioprofile.plan.size_tail import Floats
-from ioprofile.plan.size_trend import Trend, fit_trend
+from ioprofile.plan.size_trend import Trend, fit_trend, rough_powers
 
 MEMORY, DISK, TIME, CPU = "peak_memory_bytes", "disk_bytes", "runtime_s", "cpu_percent"
 _REQUESTS = {MEMORY: "requested_memory_bytes", DISK: "requested_disk_bytes", TIME: "requested_seconds"}
@@ -30,6 +30,7 @@ class Sample(NamedTuple):
     top: float  # and the least last retry
     trend: Trend | None = None
     mean_use: float = 0  # with a trend: the mean of `seconds`
+    powers: tuple[float, float] = (0, 0)  # without one: from `rough_powers`
 
 
 class TaskRuns:
@@ -101,7 +102,7 @@ class TaskRuns:
         known = ~np.isnan(values + self.inputs)
         fit = fit_trend(self.inputs[known], values[known])
         if fit is None:
-            return self.sample(field)
+            return self.sample(field)._replace(powers=rough_powers(self.inputs[known], values[known]))
         trend, ratios = fit
         use = self.seconds[known] * values[known] / ratios
         return Sample(ratios, use, *self._bounds(field, ratios, trend), trend, float(use.mean()))

@@ -10,6 +10,7 @@ _LEAST_RUNS = 4
 _LEAST_INPUTS = 3
 _MUST_LEAVE = 0.6  # of the squared error that a constant has, on runs left out of the fit
 _STEEPEST = 3.0
+_TELLING_SPAN = 2  # inputs closer than this factor cannot show that use is constant
 
 
 class Trend(NamedTuple):
@@ -32,7 +33,7 @@ class Trend(NamedTuple):
 
 def fit_trend(inputs: Floats, values: Floats) -> tuple[Trend, Floats] | None:
     """A line or a power law, and each run over what the others predict for it. None if a constant does as well."""
-    if len(values) < _LEAST_RUNS or len(np.unique(inputs)) < _LEAST_INPUTS:
+    if _are_too_few(inputs):
         return None
     smallest, largest = float(inputs.min()), float(inputs.max())
     shares, logs = inputs / largest, np.log(values)
@@ -47,6 +48,23 @@ def fit_trend(inputs: Floats, values: Floats) -> tuple[Trend, Floats] | None:
         errors = [float(np.nan_to_num(np.mean(np.log(ratios) ** 2), nan=np.inf)) for _, ratios in fits]
     constant = logs.var() * (len(logs) / (len(logs) - 1)) ** 2
     return fits[errors.index(min(errors))] if fits and min(errors) < _MUST_LEAVE * constant else None
+
+
+def rough_powers(inputs: Floats, values: Floats) -> tuple[float, float]:
+    """Where no trend was found: the likely and the worst power of the input by which use grows beyond the runs."""
+    if not len(inputs):
+        return 0, 0
+    smallest, largest = inputs.min(), inputs.max()
+    if largest < _TELLING_SPAN * smallest:
+        return 0, 1
+    if not _are_too_few(inputs):
+        return 0, 0
+    growth = values[inputs == largest].max() / values[inputs == smallest].max()
+    return float(np.clip(np.log(growth) / np.log(largest / smallest), 0, 1)), 1
+
+
+def _are_too_few(inputs: Floats) -> bool:
+    return len(inputs) < _LEAST_RUNS or len(np.unique(inputs)) < _LEAST_INPUTS
 
 
 def _line(x: Floats, y: Floats, weights: Floats) -> tuple[float, float, Floats]:
