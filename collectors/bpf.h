@@ -15,6 +15,8 @@ typedef long long s64;
 /* The verifier checks such a function once, not for each way of reaching it. It takes only numbers. */
 #define SEPARATE __attribute__((noinline))
 #define OPAQUE(value) asm volatile("" : "+r"(value)) /* keeps a bounds check where the verifier can see it */
+/* A new compiler would merge the two bounds into one that an old verifier cannot follow. */
+#define COUNT_UP(i, count, most) for (s64 i = 0; i < (most) && i < ({ s64 count_ = (count); OPAQUE(count_); count_; }); i++)
 #define ADD(place, amount) __sync_fetch_and_add(&(place), amount)
 
 enum { HASH = 1, ARRAY = 2, PER_CPU_ARRAY = 6, CGROUP_ARRAY = 8, RING = 27, TASK_STORAGE = 29 };

@@ -1,5 +1,6 @@
 """The build backend: setuptools, with a compiler for eBPF brought along where the machine has none."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,14 +12,17 @@ from setuptools import build_meta
 from setuptools.build_meta import *  # noqa: F403
 
 SOURCE = "collectors/ioprofile.bpf.c"
+OLDEST_CLANG = 14  # that the program has been tried with; 11 lacks its built-ins
 
 
 @cache
 def _clang() -> str | None:
     clang = shutil.which("clang")
-    return (
-        clang if clang and b"bpfel" in subprocess.run([clang, "-print-targets"], capture_output=True).stdout else None
-    )
+    if not clang or os.environ.get("IOPROFILE_BUILD_WITH_ZIG"):
+        return None
+    trial = [clang, "-target", "bpfel", "-E", "-x", "c", "-"]
+    too_old = f"#if __clang_major__ < {OLDEST_CLANG}\n#error\n#endif\n"
+    return clang if subprocess.run(trial, input=too_old, capture_output=True, text=True).returncode == 0 else None
 
 
 def compile_program(target: Path) -> None:

@@ -96,7 +96,7 @@ struct user_io_event {
 
 SEPARATE u64 bytes_in_vectors(u64 address, u64 count) {
     u64 total = 0;
-    for (u64 i = 0; i < VECTORS && i < count; i++) {
+    COUNT_UP(i, count, VECTORS) {
         u64 length = 0;
         read_user(&length, sizeof length, (void *)(address + 16 * i + 8));
         total += length;
@@ -162,17 +162,17 @@ SEPARATE int complete_aio(u64 address_of_event) {
 
 SEPARATE int begin_aio_batch(u64 pointers, s64 count) {
     if (count > LARGEST_BATCH) ADD(shared.lost, count - LARGEST_BATCH);
-    for (s64 i = 0; i < LARGEST_BATCH && i < count; i++) settle_unreaped_aio(pointers + 8 * i), begin_aio(pointers + 8 * i);
+    COUNT_UP(i, count, LARGEST_BATCH) settle_unreaped_aio(pointers + 8 * i), begin_aio(pointers + 8 * i);
     return 0;
 }
 
 SEPARATE int refuse_aio_batch(u64 pointers, s64 count, s64 error) {
-    for (s64 i = 0; i < LARGEST_BATCH && i < count; i++) refuse_aio(pointers + 8 * i, i ? 0 : error);
+    COUNT_UP(i, count, LARGEST_BATCH) refuse_aio(pointers + 8 * i, i ? 0 : error);
     return 0;
 }
 
 SEPARATE int complete_aio_batch(u64 results, s64 count) {
     if (count > LARGEST_BATCH) ADD(shared.lost, count - LARGEST_BATCH);
-    for (s64 i = 0; i < LARGEST_BATCH && i < count; i++) complete_aio(results + sizeof(struct user_io_event) * i);
+    COUNT_UP(i, count, LARGEST_BATCH) complete_aio(results + sizeof(struct user_io_event) * i);
     return 0;
 }

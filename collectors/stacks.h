@@ -34,7 +34,10 @@ SEPARATE u64 name_stack(u32 program, u64 depth, u32 pid) {
     u64 *last = slot_in(&announced, id);
     if (last && *last == id) return id;
     u32 known = 0;
-    while (known < FRAMES && known < depth && locate_frame(program, known)) known++;
+    COUNT_UP(i, depth, FRAMES) {
+        if (!locate_frame(program, i)) break;
+        known++;
+    }
     stack->id = id, stack->pid = pid, stack->kind = STACK, stack->depth = known;
     return announce(id, 0, stack, sizeof *stack - sizeof stack->addresses, 0) ? id : 0;
 }

@@ -68,7 +68,7 @@ struct {
 
 INLINE u32 number_in_our_namespace(struct pid *pid) {
     u32 level = READ(pid->level);
-    for (u32 i = 0; i < 8 && i <= level; i++) {
+    COUNT_UP(i, level + 1, 8) {
         struct upid *upid = (void *)pid + OFFSET_OF(pid->numbers) + i * __builtin_preserve_type_info(*(struct upid *)0, 1);
         struct pid_namespace *namespace = READ(upid->ns);
         if (READ(namespace->ns.inum) == config.pid_namespace) return READ(upid->nr);
