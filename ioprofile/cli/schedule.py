@@ -41,8 +41,7 @@ def build_parser() -> Parser:
 def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
     jobs, nodes, reference, history = planning.load(args, _read_jobs)
-    jobs, limits, notes = with_requests(jobs, history, nodes)
-    notes = [each.replace("counted as 0", "counted as one core") if "for cpus" in each else each for each in notes]
+    jobs, limits, notes = with_requests(jobs, history, nodes, unstated_cpus="one core")
     estimator = Estimator(history, nodes, reference, mix_methods=args.mix_methods)
     distinct = {reference.name, *(run.node for run in history.records if run.node)}
     problem = build_problem(jobs, nodes, estimator, distinct, notes)

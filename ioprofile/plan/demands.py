@@ -37,7 +37,7 @@ class _Column(NamedTuple):
 
 
 def with_requests(
-    jobs: Sequence[Job], history: History, nodes: Sequence[Node] = ()
+    jobs: Sequence[Job], history: History, nodes: Sequence[Node] = (), unstated_cpus: str = "0"
 ) -> tuple[list[Job], dict[str, float], list[str]]:
     """Fills in what the jobs leave empty. Also gives time limits by id, for `limit_on_node`, and notes.
 
@@ -67,7 +67,9 @@ def with_requests(
     for name in ("cpus", "memory"):
         lacking = [job.id for job in filled if getattr(job, name) is None and not (job.node or _has_own_measure(job))]
         if lacking:
-            notes.append(f"no request for {name} from {_example(lacking, 'job')}: counted as 0; give one, or --history")
+            amount = unstated_cpus if name == "cpus" else "0"
+            jobs_named = _example(lacking, "job")
+            notes.append(f"no request for {name} from {jobs_named}: counted as {amount}; give one, or --history")
     return filled, limits, notes
 
 
