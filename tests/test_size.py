@@ -83,8 +83,9 @@ def test_no_retry_leaps_far_beyond_the_record():
     assert all(after <= 2 * before + (1 << 20) for before, after in pairwise(steps))
 
 
-def test_the_time_limit_holds_for_a_given_runtime():
-    assert size([run()] * 10, runtime_s=7200).seconds > 1.5 * 7200
+def test_the_time_limit_holds_for_a_given_runtime(files):
+    files[0].write_text("id,task,runtime_s\nj,a,2h\n")
+    assert report("size", *files)["rows"][0]["seconds"] > 1.5 * 7200
 
 
 def test_the_time_limit_holds_for_a_run_that_gets_fewer_cores_than_it_used():

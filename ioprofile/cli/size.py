@@ -66,7 +66,8 @@ def main(argv: list[str]) -> int:
     if args.backtest:
         _backtest(args, history, jobs)
         return 0
-    sizes = [sizer.size(job) for job in (jobs if args.jobs else (Job(id=task, task=task) for task in sizer.tasks))]
+    asked = jobs if args.jobs else (Job(id=task, task=task) for task in sizer.tasks)
+    sizes = [sizer.size(job, with_runtime=True) for job in asked]
     learnt, held = hold_out(history, jobs)
     replayed = replay(args.method, _sizer(args, learnt, args.method).size, held)
     _write(args, sizer, sizes, replayed)

@@ -62,8 +62,11 @@ class Sizer:
 
         return cluster(self._records, self._eps)
 
-    def size(self, job: Job) -> Size:
-        """What the history does not tell stays as the job requested it."""
+    def size(self, job: Job, with_runtime: bool = False) -> Size:
+        """What the history does not tell stays as the job requested it.
+
+        `with_runtime` makes the time limit hold for the job's own runtime_s. A plan does that for the job's node.
+        """
         task = job.task or ""
         runs = self._runs.get(task)
         if runs is None:
@@ -74,7 +77,7 @@ class Sizer:
             memory = _doubling(max(memory[0], job.memory))  # failures alone are no reason to ask for less
         if disk and job.disk and not len(runs.sample(DISK).values):
             disk = [max(disk[0], job.disk)]
-        if seconds and job.runtime_s:
+        if seconds and job.runtime_s and (with_runtime or not len(runs.sample(TIME).values)):
             seconds = _at_least(seconds, job.runtime_s * _SAFE_MARGINS[TIME][0] + _STARTUP_SECONDS)
         memory, disk = _at_least(memory, LEAST_BYTES), _at_least(disk, LEAST_BYTES)
         steps, limits = _rounded(memory, _MIB), _rounded(seconds, 60)

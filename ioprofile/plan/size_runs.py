@@ -16,6 +16,7 @@ _REQUESTS = {MEMORY: "requested_memory_bytes", DISK: "requested_disk_bytes", TIM
 _CAUSES = {MEMORY: "memory", DISK: "disk", TIME: "time"}
 _IDLE_CORE = 0.1  # so little of one more core is not worth asking for
 _BUSY_RANK = 0.9
+_ENOUGH_RUNS = 500  # to see whether there is a trend
 _SIGKILL = (137, -9)
 _NEAR_LIMIT = 0.9
 _ABOVE_KILL = 1.5
@@ -66,7 +67,10 @@ class TaskRuns:
 
     @cached_property
     def grows_with_input(self) -> bool:
-        return bool(self.largest_input) and any(self.sample(field, True).trend for field in (MEMORY, DISK, TIME))
+        if not self.largest_input:
+            return False
+        some = TaskRuns(self.finished[:: 1 + len(self.finished) // _ENOUGH_RUNS])
+        return any(some.sample(field, True).trend for field in (MEMORY, DISK, TIME))
 
     @cached_property
     def cores(self) -> int | None:
