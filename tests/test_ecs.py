@@ -4,10 +4,14 @@ import json
 import os
 import random
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import boto3
 import pytest
+import requests
 from moto import mock_aws
+from moto.core.models import botocore_stubber
 from test_job_sources import definition, read
 
 from ioprofile.cli import pack, submit
@@ -23,13 +27,39 @@ MIB = 1 << 20
 UNITS, MEBIBYTES = 4096, 7482
 
 
+class Moto(BaseHTTPRequestHandler):
+    """Hands each request to moto in this process. Its own server needs Flask."""
+
+    def do_POST(self):
+        region, service = self.headers["Authorization"].split("/")[2:4]
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        host = f"{service}.{region}.amazonaws.com"  # moto routes by it
+        request = requests.Request("POST", f"https://{host}/", dict(self.headers) | {"Host": host}, data=body)
+        status, _, answer = botocore_stubber.process_prepared_request(request.prepare())
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(answer.encode() if isinstance(answer, str) else answer)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with HTTPServer(("127.0.0.1", 0), Moto) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
 @pytest.fixture
-def cluster(monkeypatch):
+def cluster(monkeypatch, endpoint):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     settings = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "EC2_METADATA_DISABLED": "true"}
     settings |= {"DEFAULT_REGION": "us-east-1", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull}
-    for name, value in settings.items():
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name, value in (settings | {"ENDPOINT_URL": endpoint}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     with mock_aws():
         client = boto3.client("ecs")
@@ -242,3 +272,35 @@ def test_pack_fills_an_instance_to_the_last_unit_and_avoids_its_reserved_ports(c
     assert (plan["cost"], plan["lower_bound"], plan["unplaced"][0]["resource"]) == (1, 1, "port 22/tcp")
     assert submit.main([str(path), "--to", "ecs"]) == 0
     assert validate(started(cluster, plan["rows"][0]["node"])) == 16 * len(written)
+
+
+def start_service(client, name, strategy, nodes, port):
+    """moto starts no task for a service, so this does, in the service's group."""
+    container = {"name": "a", "image": "a", "cpu": 256, "memory": 100}
+    container["portMappings"] = [{"hostPort": port, "containerPort": 80}]
+    client.register_task_definition(family=name, containerDefinitions=[container])
+    client.create_service(serviceName=name, taskDefinition=name, schedulingStrategy=strategy, desiredCount=1)
+    client.start_task(taskDefinition=name, containerInstances=nodes, group=f"service:{name}")
+
+
+def test_an_instance_with_only_daemons_is_idle(cluster, tmp_path):
+    busy, *others = names = [node.name for node in live_nodes().nodes]
+    start_service(cluster, "logs", "DAEMON", names, 514)
+    start_service(cluster, "web", "REPLICA", [busy], 80)
+    live = live_nodes()
+    assert [node.capacity for node in live.nodes] == [{"cpus": 3.75, "memory": (MEBIBYTES - 100) * MIB}] * 3
+    assert [(each.node, each.cpus, each.memory, each.ports) for each in live.running] == [
+        (busy, 0.25, 100 * MIB, ("80/tcp",))
+    ]
+    (tmp_path / "jobs.csv").write_text("id,cpus,ports\na,3.5,\nsyslog,0.1,514\n")
+    assert pack.main([str(tmp_path / "jobs.csv"), "--nodes", "ecs:", "--plan", str(tmp_path / "plan.json")]) == 0
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    assert (plan["idle_nodes"], [each["id"] for each in plan["unplaced"]]) == (others, ["syslog"])
+
+
+def test_daemons_that_cannot_be_read_count_as_running(cluster, monkeypatch):
+    start_service(cluster, "logs", "DAEMON", [node.name for node in live_nodes().nodes], 514)
+    denied = json.dumps({"__type": "AccessDeniedException", "message": "not allowed"}), {"status": 400}
+    monkeypatch.setattr("moto.ecs.responses.EC2ContainerServiceResponse.list_services", lambda self: denied)
+    live = live_nodes()
+    assert ([each.cpus for each in live.running], "AccessDenied" in live.notes[0]) == ([0.25] * 3, True)

@@ -1,11 +1,13 @@
 """Calls to ECS through boto3, which finds its region and credentials as the AWS command line does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ioprofile.extras import import_extra
 from ioprofile.schedulers.base import SchedulerError
 from ioprofile.schedulers.destination import aws_region
+
+_MOST_DESCRIBED = 100
 
 
 class EcsApi:
@@ -32,6 +34,10 @@ class EcsApi:
             causes = (" ".join(filter(None, map(each.get, ("arn", "reason", "detail")))) for each in failures)
             raise SchedulerError(f"ECS refused {action}: {'; '.join(causes)}")
         return answer
+
+    def described(self, action: str, key: str, arns: Sequence[str], **fields: Any) -> Iterator[Any]:
+        for first in range(0, len(arns), _MOST_DESCRIBED):
+            yield from self.call(action, **fields, **{key: arns[first : first + _MOST_DESCRIBED]})[key]
 
     def listed(self, action: str, key: str, **fields: Any) -> Iterator[Any]:
         while True:

@@ -6,29 +6,27 @@ from ioprofile.node.profile import Node, Score
 from ioprofile.plan.jobs import Job
 from ioprofile.schedulers.base import LiveNodes, SchedulerError
 from ioprofile.schedulers.ecs_api import EcsApi
+from ioprofile.schedulers.ecs_daemons import Daemons, daemons_by_instance
 from ioprofile.schedulers.ecs_jobs import MIB, UNITS_PER_CPU
-
-_MOST_DESCRIBED = 100
 
 
 def live_nodes(cluster: str | None = None) -> LiveNodes:
-    """A node is named by its container instance's ID. All that runs on it counts as one job."""
+    """A node is named by its container instance's ID. All that runs on it, but for daemons, counts as one job."""
     api, cluster = EcsApi(), cluster or "default"
     arns = list(api.listed("list_container_instances", "containerInstanceArns", cluster=cluster))
-    instances = []
-    for first in range(0, len(arns), _MOST_DESCRIBED):
-        some = arns[first : first + _MOST_DESCRIBED]
-        instances += api.call("describe_container_instances", cluster=cluster, containerInstances=some)[
-            "containerInstances"
-        ]
-    live = LiveNodes([], [], [])
+    instances = list(api.described("describe_container_instances", "containerInstances", arns, cluster=cluster))
+    live, daemons = LiveNodes([], [], []), {}
+    try:
+        daemons = daemons_by_instance(api, cluster) if instances else {}
+    except SchedulerError as error:
+        live.notes.append(f"the tasks of daemon services count as running jobs, and keep their instances on: {error}")
     for instance in sorted(instances, key=lambda each: str(each["containerInstanceArn"])):
         name = instance["containerInstanceArn"].rpartition("/")[2]
         if instance["status"] != "ACTIVE" or not instance.get("agentConnected"):
             state = "not connected" if instance["status"] == "ACTIVE" else instance["status"]
             live.notes.append(f"container instance {name} is left out: it is {state}")
         else:
-            _add(live, name, instance)
+            _add(live, name, instance, daemons.get(instance["containerInstanceArn"], Daemons()))
     if not live.nodes:
         raise SchedulerError(f"the ECS cluster {cluster!r} has no active container instance: check its name and region")
     if any(node.scores for node in live.nodes):
@@ -36,13 +34,16 @@ def live_nodes(cluster: str | None = None) -> LiveNodes:
     return live
 
 
-def _add(live: LiveNodes, name: str, instance: dict[str, Any]) -> None:
+def _add(live: LiveNodes, name: str, instance: dict[str, Any], daemons: Daemons) -> None:
+    """A task that only serves its instance takes room there, but is no reason to keep the instance."""
     capacity, reserved = _resources(instance["registeredResources"])
     free, taken = _resources(instance["remainingResources"])  # its ports are those in use, not those left
+    capacity = {key: max(0, amount - daemons.amounts[key]) for key, amount in capacity.items()}
+    reserved |= daemons.ports
     live.nodes.append(Node(name, capacity, _scores(instance), reserved_ports=frozenset(reserved)))
     used = {key: max(0, amount - free.get(key, 0)) for key, amount in capacity.items()}
-    busy = any(used.values()) or instance.get("runningTasksCount") or instance.get("pendingTasksCount")
-    if busy or taken - reserved:
+    tasks = instance.get("runningTasksCount", 0) + instance.get("pendingTasksCount", 0)
+    if any(used.values()) or tasks > daemons.tasks or taken - reserved:
         gpus = {"res:gpu": used["res:gpu"]} if used.get("res:gpu") else {}
         job = Job(f"tasks on {name}", cpus=used.get("cpus"), memory=used.get("memory"), resources=gpus, node=name)
         live.running.append(job._replace(ports=tuple(sorted(taken - reserved))))
