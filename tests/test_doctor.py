@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 from live_support import require_tracing
-from support import IOPROFILE, ioprofile, report, require, require_program
+from support import IOPROFILE, ioprofile, report, require, require_ebpf, require_program
 
 from ioprofile.collectors.base import Options
 from ioprofile.collectors.cgroup import Cgroup
-from ioprofile.collectors.choose import choose, refuse_unsupported
+from ioprofile.collectors.choose import choose, probe, refuse_unsupported
 from ioprofile.collectors.process import Process
 from ioprofile.errors import CaptureError
 
@@ -27,6 +27,13 @@ def test_as_root_all_work_and_auto_takes_the_best():
     require(all(row["works"] for row in rows), "; ".join(row["cause"] for row in rows))
     assert [(row["collector"], row["auto"]) for row in rows] == [("ebpf", True), ("bcc", False), ("strace", False)]
     assert "using the ebpf collector" in ioprofile("run", "--", "true").stderr
+
+
+def test_a_kernel_of_our_time_takes_every_ebpf_program():
+    require_ebpf()
+    if int(os.uname().release.partition(".")[0]) < 6:
+        pytest.skip("Linux 5 lacks some of the hooks")
+    assert probe("ebpf") == []
 
 
 def test_without_privileges_the_remedy_is_named():
