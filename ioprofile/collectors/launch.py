@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import select
+import shutil
 import signal
 from typing import NoReturn
 
@@ -94,16 +95,39 @@ def _restore_locale() -> None:
             os.environ[name] = value
 
 
+def _bare_script(program: str) -> str | None:
+    """The path of a program that is text without a #! line."""
+    path = shutil.which(program)
+    if path and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            first_line = file.readline(256)
+            return None if first_line.startswith(b"#!") or b"\0" in first_line else path
+    return None
+
+
+def _exec_script(path: str, command: list[str]) -> NoReturn:
+    """As env and the shells do: sh gets what the kernel has no handler for."""
+    try:
+        os.execv(path, command)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    os.execv("/bin/sh", ["sh", "--", path, *command[1:]])
+
+
 def _exec_at_gate(command: list[str], gate: int, news: int) -> NoReturn:
     try:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         _restore_locale()
+        script = _bare_script(command[0])  # before the gate, or the look would be counted
         allow_tracing_by(os.getppid())
         os.write(news, b"r")
         poll = select.poll()  # a read would be counted as the command's own
         poll.register(gate, select.POLLIN)
         if poll.poll()[0][1] & select.POLLIN:
+            if script:
+                _exec_script(script, command)
             os.execvp(command[0], command)
     except (OSError, ValueError) as error:  # ValueError: an empty name
         os.write(news, bytes([getattr(error, "errno", errno.ENOENT)]))
