@@ -224,3 +224,22 @@ put('leader', 7); threading.Thread(target=put, args=('thread', 11)).start()"""
             rows = finish(profiler)["rows"]
     counts = {int(row["process"]): row["count"] for row in rows if row["call"] == "write"}
     assert counts == {leader: 18, int(os.readlink(tmp_path / "pid")): 5}
+
+
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_mounts_of_a_target_in_a_chroot(attach, is_alone, tmp_path):
+    """Alone in its mount namespace, it leaves nobody to ask about the mounts outside its root."""
+    unshare = [require_program("unshare"), "--mount"]
+    require(subprocess.run([*unshare, "true"]).returncode == 0, "namespaces cannot be made here")
+    code = f"""os.makedirs('jail/data'); assert not os.system('mount -t tmpfs tmpfs jail/data')
+if not {is_alone} and os.fork():
+    os.wait(); os._exit(0)
+os.chroot('jail'); print(os.getpid(), flush=True); input(); put('/data/inner', 5); put('/outer', 7)"""
+    with (
+        started(*unshare, *python(code), cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as outer,
+        attach("-p", int(outer.stdout.readline()), "-g", "mount", "--call", "write") as profiler,
+    ):
+        go(outer)
+        rows = finish(profiler)["rows"]
+    around = None if is_alone else str(next(folder for folder in tmp_path.parents if folder.is_mount()))
+    assert {row["mount"]: row["count"] for row in rows} == {f"{tmp_path}/jail/data": 5, around: 7}

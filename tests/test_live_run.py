@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from live_support import started, the_one_error, total, wait_until
+from live_support import remarks, started, the_one_error, total, wait_until
 from support import IOPROFILE, ioprofile, report, require_program
 
 from ioprofile.collectors.process import Process, tree_of
@@ -96,3 +96,32 @@ def test_the_command_gets_the_environment_unchanged(locale):
     given = {"PATH": os.environ["PATH"], **locale}
     done = ioprofile("run", "--collector", "strace", "--", "env", env=given)
     assert dict(line.split("=", 1) for line in done.stdout.splitlines()) == given
+
+
+@pytest.mark.parametrize("name", ["bin/bare", "bare"])
+def test_a_script_without_an_interpreter_line_goes_to_sh(tmp_path, name):
+    (tmp_path / "bin").mkdir()
+    (script := tmp_path / "bin/bare").write_text('echo "$1" > out; exit 9\n')
+    script.chmod(0o755)
+    env = {**os.environ, "PATH": f"{script.parent}:{os.environ['PATH']}"}
+    assert ioprofile(*RUN, "-k", "kept", "--", name, "a b", cwd=tmp_path, env=env).returncode == 9
+    assert total(report(tmp_path / "kept"), "bytes", "write", tmp_path / "out") == 4
+
+
+def test_a_program_for_another_machine_does_not_go_to_sh(tmp_path):
+    (program := tmp_path / "foreign").write_bytes(b"\x7fELF" + bytes(60))
+    program.chmod(0o755)
+    assert "Exec format error" in the_one_error(ioprofile(*RUN, "--", program), 126)
+
+
+def test_the_kernels_count_is_null_where_a_killed_command_left_children(tmp_path):
+    script = "sh -c 'echo abcd > out; kill $PPID'; :"
+    assert ioprofile(*RUN, "-k", "kept", "--", "sh", "-c", script, cwd=tmp_path).returncode == 143
+    assert remarks(tmp_path / "kept")[-1]["accounted"] is None
+
+
+@pytest.mark.parametrize(("writer", "is_known"), [("{}", True), ("({} &) | cat", False)])
+def test_the_kernels_count_is_not_used_where_an_orphan_took_its_part_along(tmp_path, writer, is_known):
+    script = writer.format("dd if=/dev/zero of=out bs=4096 count=37 3>&1")
+    assert ioprofile(*RUN, "-k", "kept", "--", "sh", "-c", script, cwd=tmp_path).returncode == 0
+    assert ("Missed I/O is unknown" not in ioprofile("explain", tmp_path / "kept").stdout) == is_known

@@ -7,6 +7,7 @@ import random
 import pytest
 import zstandard
 from ledger import read_files, read_text, totals
+from support import report
 
 from ioprofile.errors import InputError
 
@@ -149,3 +150,33 @@ def test_a_thread_that_execs_takes_over_its_process():
     )
     assert totals(table) == {("openat", "/d/f"): (1, 0), ("open", "/d/g"): (1, 0), ("read", "/d/f"): (1, 97)}
     assert table.coverage.lines_not_understood == 0
+
+
+LATE_FOLDER = """\
+openat(AT_FDCWD, "data/a", O_RDONLY) = 3 <0.000010>
+read(3, "", 7) = 7 <0.000010>
+openat(AT_FDCWD, "other", O_RDONLY) = 4 <0.000010>
+read(4, "", 5) = 5 <0.000010>
+getcwd("/srv", 4096) = 5 <0.000010>
+read(3, "", 11) = 11 <0.000010>
+"""
+
+
+def test_an_absolute_glob_finds_what_was_used_before_the_log_names_its_folder(tmp_path):
+    (log := tmp_path / "log").write_text(LATE_FOLDER)
+    found = report(log, "--path", "/srv/data/*", "--call", "read")
+    assert [(row["filename"], row["bytes"]) for row in found["rows"]] == [("/srv/data/a", 18)]
+    assert not found["coverage"]["notes"]
+
+
+def test_single_calls_that_an_absolute_glob_misses_are_owned_up_to(tmp_path):
+    (log := tmp_path / "log").write_text(LATE_FOLDER)
+    assert "missed the calls on 1 file" in report(log, "--path", "/srv/data/*", "--events")["coverage"]["notes"][0]
+    found = report(log, "--path", "data/*", "--call", "read", "--events")
+    assert [(each["filename"], each["bytes"]) for each in found["events"]] == [("/srv/data/a", 7), ("/srv/data/a", 11)]
+
+
+def test_an_absolute_glob_on_a_log_that_never_names_its_folder(tmp_path):
+    (log := tmp_path / "log").write_text(LATE_FOLDER.replace("getcwd", "unlink"))
+    found = report(log, "--path", "/srv/data/*")
+    assert not found["rows"] and "never names its working directory" in found["coverage"]["notes"][0]

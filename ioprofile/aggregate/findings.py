@@ -74,4 +74,4 @@ def _unanswered(ledger: Ledger) -> Iterator[str]:
     if transfers and all(row.jumps is None for row in transfers):
         yield "Random access was not checked, as this capture has no offsets: capture with --collector ebpf or strace."
     if table.accounted is None:
-        yield "Missed I/O is unknown without /proc/PID/io: attach with ioprofile -p, and use no filter."
+        yield "Missed I/O is unknown without /proc/PID/io: attach to a process that outlives the capture, unfiltered."

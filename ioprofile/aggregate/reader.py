@@ -16,6 +16,11 @@ from ioprofile.frames import MAGIC
 if TYPE_CHECKING:
     from ioprofile.aggregate.framed import FramedReader
 
+_ACCOUNTED_CALLS = {
+    "rchar": {"read", "readv", "pread64", "preadv", "preadv2"},
+    "wchar": {"write", "writev", "pwrite64", "pwritev", "pwritev2"},
+}
+
 
 class StreamReader:
     """Takes the bytes of one capture as they come."""
@@ -102,9 +107,17 @@ def read_captures(
 def _narrowed(table: CallsTable, query: Query) -> CallsTable:
     """What holds for a whole capture does not hold for a part."""
     table.coverage.duration_seconds = query.seconds_within(table.coverage.duration_seconds)
-    if query.is_filtered:
+    if query.is_filtered or _lacks_a_process(table):
         table.accounted = None
     return table
+
+
+def _lacks_a_process(table: CallsTable) -> bool:
+    """An orphan takes its counters out of the tree. Half is allowed for the capture's edges, where only calls count."""
+    return table.accounted is not None and any(
+        2 * table.accounted[counter] < sum(row.bytes for row in table.rows if row.call in calls)
+        for counter, calls in _ACCOUNTED_CALLS.items()
+    )
 
 
 def _read_one(source: Source, query: Query) -> CallsTable:

@@ -11,6 +11,7 @@ from ioprofile.aggregate.lsof import Entry
 from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, errno_name
 from ioprofile.errors import CannotAnswerError
 from ioprofile.syscalls import CALLS, DIRECTIONS, Call
+from ioprofile.text import counted
 
 MEMORY_LIMIT = 2 * limits.LARGEST_SCANNER  # room to finish the piece that passes the limit
 _WEIGHED_BYTES = 4096  # a -ff set is fed a line at a time, which is too often to count
@@ -46,6 +47,11 @@ class _Names:
         self.relative: list[int] = []
         self.errors: dict[int, str | None] = {-1: None}
         self.maps_data = False
+        # A relative name that --path does not match may match once the log names its working directory.
+        self._has_folder_glob = any("/" in glob for glob in query.paths)
+        self._can_drop_later = not query.on_events and not any(Detail.ANY_FILE in fold for fold in query.folds)
+        self.unmatched: set[int] = set()
+        self.missed = 0
 
     def identify(self, raw: bytes, hint: int) -> int:
         name = raw.decode(errors="surrogateescape")
@@ -58,12 +64,25 @@ class _Names:
             return number
         if not self._query.all_fds and not (hint in (_PATH, _FILE) and kinds.may_be_storage(name)):
             return -1
-        if not self._query.wants_file(name):
+        is_relative, is_wanted = hint == _PATH and not name.startswith("/"), self._query.wants_file(name)
+        if not is_wanted and not (is_relative and self._has_folder_glob):
             return -1
-        if hint == _PATH and not name.startswith("/"):
-            self.relative.append(len(self.files))
+        number = len(self.files)
         self.files.append(name)
-        return len(self.files) - 1
+        if is_relative:
+            self.relative.append(number)
+        if not is_wanted:
+            self.unmatched.add(number)
+        return number if is_wanted or self._can_drop_later else -1
+
+    def start_in(self, folder: str) -> None:
+        """Makes the relative names so far absolute."""
+        for number in self.relative:
+            name = self.files[number] = os.path.normpath(os.path.join(folder, self.files[number]))
+            if number in self.unmatched and self._query.wants_file(name):
+                self.unmatched.remove(number)
+                self.missed += not self._can_drop_later
+        self.relative.clear()
 
 
 class Scan:
@@ -149,16 +168,17 @@ class Scan:
         counters = self._scanner.counters()
         if self._query.has_range and counters["results"] and not counters["clock"]:
             raise CannotAnswerError("this log has no clock, so no time range applies: capture with strace -ttt")
-        if folder := self._scanner.start_folder().decode(errors="surrogateescape"):
-            for number in self._names.relative:
-                self._names.files[number] = os.path.normpath(os.path.join(folder, self._names.files[number]))
-            self._names.relative.clear()
+        self._settle_names()
         started = counters["first_time"] / 1e9 if counters["clock"] == _EPOCH_CLOCK else None
         rows, *others = (self._take_rows(fold, counters["root_pid"] or None) for fold in range(len(self._query.folds)))
         return CallsTable(rows, self._coverage(counters), started, dict(zip(self._query.also, others, strict=True)))
 
+    def _settle_names(self) -> None:
+        if self._names.relative and (folder := self._scanner.start_folder()):
+            self._names.start_in(folder.decode(errors="surrogateescape"))
+
     def _take_rows(self, fold: int, root: int | None) -> list[Row]:
-        files, errors = self._names.files, self._names.errors
+        files, errors, unmatched = self._names.files, self._names.errors, self._names.unmatched
         has_jumps = Detail.JUMPS in self._query.folds[fold]
         return [
             Row(
@@ -182,12 +202,14 @@ class Scan:
                 name, error, pid, tid, interval, call, direction, latency, size,
                 count, moved, nanoseconds, untimed, jumps,
             ) in _ROW.iter_unpack(self._scanner.take_rows(fold))
+            if name not in unmatched
         ]  # fmt: skip
 
     def _send_events(self) -> None:
         packed = self._scanner.take_events()
         if not packed or not self._query.on_events:
             return
+        self._settle_names()
         events = [
             Event(
                 start / 1e9 if start >= 0 else None,
@@ -234,6 +256,8 @@ class Scan:
             "The log never names its working directory, so some names are relative: capture with strace -y.": (
                 self._names.relative
             ),
+            f"--path missed the calls on {counted(self._names.missed, 'file')} from before the log names its working "
+            "directory: give --path relative to that directory, or capture with strace -y.": self._names.missed,
             "The log lacks the calls of threads or children that the process started: "
             "capture with strace -f, or give every file of a -ff set.": (
                 not counters["pid_bits"] and counters["children"] >= self._files

@@ -14,7 +14,8 @@ class Accounting:
     def change(self) -> dict[str, int] | None:
         """None where it is not known: a process that is reaped outside the tree takes its counters along."""
         before, after = self._before, _total(tree_of(*self._members))
-        if before is None or after is None or not self._target.exists():
+        # A killed target did not wait for its children, so they have left the tree.
+        if before is None or after is None or self._target.was_killed() or not self._target.exists():
             return None
         change = {name: after[name] - before[name] for name in IO_COUNTERS}
         return change if min(change.values()) >= 0 else None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 IO_COUNTERS = ("read_bytes", "write_bytes", "rchar", "wchar")
 _KERNEL_THREAD_FLAG = 0x00200000
+_WAIT_STATUS = 49  # among the fields of /proc/PID/stat that follow the name
 _SHARED_MEMORY = ("/dev/zero", "/SYSV", "/memfd:", "/[aio]", "/anon_hugepage")
 
 
@@ -61,6 +62,13 @@ class Process:
         status = status_of(self.pid)
         return self.exists() and (_is_alive(status) or int(status.get("Threads", 0)) > 1)
 
+    def was_killed(self) -> bool:
+        """Whether it is a zombie that a signal ended."""
+        if self.is_running():
+            return False
+        fields = proc_text(f"{self.pid}/stat").rpartition(")")[2].split()
+        return len(fields) > _WAIT_STATUS and os.WIFSIGNALED(int(fields[_WAIT_STATUS])) and self.exists()
+
     def tracers(self) -> dict[int, int]:
         """The tracer of each living thread; 0 for none."""
         statuses = {tid: status_of(f"{self.pid}/task/{tid}") for tid in numbered_entries(f"{self.pid}/task")}
@@ -77,13 +85,33 @@ class Process:
         ]
 
     def mount_points(self) -> list[str]:
-        escaped = (line.split(" ")[4] for line in proc_text(f"{self.pid}/mountinfo").split("\n") if line)
-        return sorted({re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path) for path in escaped})
+        """As captures name files: from the root of the mount namespace. A chroot's own list starts at its root."""
+        root = _link(f"{self.pid}/root")
+        if root in ("/", ""):
+            return _mount_points(self.pid)
+        namespace = _link(f"{self.pid}/ns/mnt")
+        for pid in numbered_entries(""):
+            is_outside = _link(f"{pid}/ns/mnt") == namespace and _link(f"{pid}/root") == "/"
+            if is_outside and (points := _mount_points(pid)):
+                return points
+        return [os.path.normpath(root + point) for point in _mount_points(self.pid)]
 
     def io_counters(self) -> dict[str, int] | None:
         """What the kernel has charged to this process and to the children that it has reaped."""
         counters = dict(re.findall(r"(\w+): (\d+)", proc_text(f"{self.pid}/io")))
         return {name: int(counters[name]) for name in IO_COUNTERS} if counters and self.exists() else None
+
+
+def _link(path: str) -> str:
+    try:
+        return os.readlink(f"/proc/{path}")
+    except OSError:
+        return ""
+
+
+def _mount_points(pid: int) -> list[str]:
+    escaped = (line.split(" ")[4] for line in proc_text(f"{pid}/mountinfo").split("\n") if line)
+    return sorted({re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path) for path in escaped})
 
 
 def _is_alive(status: dict[str, str]) -> bool:
