@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +12,20 @@ from argparse_manpage.manpage import Manpage
 from ioprofile.cli.main import CLASSIC, COMMANDS
 
 MAN = Path(__file__).resolve().parent.parent / "man"
+PERFORMANCE = MAN.parent / "docs" / "performance.md"
 MODULES = {"ioprofile": CLASSIC} | {f"ioprofile-{name}": module for name, module in COMMANDS.items()}
+
+
+def overhead_figures() -> dict[str, str]:
+    """From the overhead table, for a page's @ebpf.added@, @ebpf.bystander@, @untraced.call@ and so on."""
+    columns = {"call": "µs a call", "added": "Added, µs", "bystander": "Added to a bystander, µs"}
+    table = re.search(rf"^\| Tracer \| {columns['call']} .*\n(?:\|.*\n)+", PERFORMANCE.read_text("utf-8"), re.MULTILINE)
+    if not table:
+        sys.exit("docs/performance.md has no overhead table: restore its header, or change scripts/build_man.py")
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table[0].splitlines())
+    return {
+        f"{row[0]}.{key}": cell for row in rows for key, name in columns.items() if (cell := row[header.index(name)])
+    }
 
 
 def render(page: str) -> str:
@@ -30,8 +44,10 @@ def render(page: str) -> str:
     )
     manpage.prog = page
     manpage.add_section("see also", ">", ",\n".join(rf"\fB{other}\fR(1)" for other in MODULES if other != page))
+    figures = overhead_figures()
+    text = re.sub(r"@(\w+\.\w+)@", lambda name: figures[name[1]], str(manpage))
     # A flag or a page's name must not be hyphenated.
-    return str(manpage).replace("\n.SH NAME\n", "\n.nr HY 0\n.nh\n.ds AD l\n.ad l\n.SH NAME\n", 1)
+    return text.replace("\n.SH NAME\n", "\n.nr HY 0\n.nh\n.ds AD l\n.ad l\n.SH NAME\n", 1)
 
 
 def main() -> int:

@@ -33,13 +33,24 @@ The ebpf and bcc collectors never stop the target. They add a roughly fixed time
 to a loop of cached reads and little to a process that waits for a device. \fB\-\-events\fR and \fB\-g stack\fR
 add more.
 .PP
-Their probes run at every system call on the machine, so while they are attached every other process pays too: a
-fraction of a microsecond for each call. strace costs other processes only the CPU time that it takes.
+Their probes run at every system call on the machine, so while they are attached every other process pays too.
+strace costs other processes only the CPU time that it takes.
 .PP
 strace stops the target twice for each system call, so a process that makes many fast calls slows down severely, and
 the times of fast calls are overstated. Counts and sizes stay exact. Keep its captures of a production server short.
 .PP
-The measured figures are in docs/performance.md of the source.
+Measured on x86\-64, on a loop of cached 4 KiB reads that take @untraced.call@ microseconds each untraced:
+.TP
+.B ebpf
+adds @ebpf.added@ microseconds to each call of the target, and @ebpf.bystander@ to each call of any other process.
+.TP
+.B bcc
+adds @bcc.added@ and @bcc.bystander@.
+.TP
+.B strace
+adds @strace.added@ and @strace.bystander@.
+.PP
+The method and the machine are in docs/performance.md of the source.
 [examples]
 Bytes moved for each file by a process and its children, over ten seconds:
 .PP
