@@ -3,7 +3,9 @@
 #include "files.h"
 
 #define FRAMES 64
-#define NOT_CODE (~0ull)
+#define ENOENT 2
+
+enum frame { CODE, NOT_CODE, UNSURE };
 
 struct stack {
     u64 id, pid;
@@ -16,13 +18,14 @@ MAP(stacks, PER_CPU_ARRAY, u32, struct stack, PROGRAMS, 0);
 
 SEPARATE int locate_frame(u32 program, u64 depth) {
     struct stack *stack = map_lookup(&stacks, &program);
-    if (!stack || depth >= FRAMES) return 0;
+    if (!stack || depth >= FRAMES) return NOT_CODE;
     struct mapped found = {.address = stack->addresses[depth] - 1}; /* within the call, not after it */
     long error = find_mapping(&found);
-    if (error == -2 || (!error && !found.is_code)) return 0; /* code without frame pointers leads anywhere */
+    if (error && error != -ENOENT) return UNSURE; /* another thread is changing the mappings */
+    if (error || !found.is_code) return NOT_CODE;  /* without frame pointers, this may be the program's data */
     stack->frames[depth].file = name_file(found.file, program);
     stack->frames[depth].offset = found.file ? found.offset : found.address;
-    return 1;
+    return CODE;
 }
 
 SEPARATE u64 name_stack(u32 program, u64 depth, u32 pid) {
@@ -35,7 +38,9 @@ SEPARATE u64 name_stack(u32 program, u64 depth, u32 pid) {
     if (last && *last == id) return id;
     u32 known = 0;
     COUNT_UP(i, depth, FRAMES) {
-        if (!locate_frame(program, i)) break;
+        int frame = locate_frame(program, i);
+        if (frame == UNSURE) return 0; /* the next call from here tries again */
+        if (frame == NOT_CODE) break;
         known++;
     }
     stack->id = id, stack->pid = pid, stack->kind = STACK, stack->depth = known;

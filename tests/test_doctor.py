@@ -12,6 +12,7 @@ from support import IOPROFILE, ioprofile, report, require, require_ebpf, require
 from ioprofile.collectors.base import Options
 from ioprofile.collectors.cgroup import Cgroup
 from ioprofile.collectors.choose import choose, probe, refuse_unsupported
+from ioprofile.collectors.ebpf_program import Program
 from ioprofile.collectors.process import Process
 from ioprofile.errors import CaptureError
 
@@ -34,6 +35,9 @@ def test_a_kernel_of_our_time_takes_every_ebpf_program():
     if int(os.uname().release.partition(".")[0]) < 6:
         pytest.skip("Linux 5 lacks some of the hooks")
     assert probe("ebpf") == []
+    everything = Program(Options(all_fds=True, stacks=True, events_from=0), by_cgroup=True)
+    everything.close()
+    assert {"mmap", "io_uring"} <= set(everything.features)
 
 
 def test_without_privileges_the_remedy_is_named():

@@ -50,3 +50,12 @@ def test_strace_is_refused_before_the_command_runs(tmp_path):
     done = ioprofile("run", "--collector", "strace", "-g", "stack", "--", "touch", tmp_path / "ran")
     assert "--collector ebpf" in the_one_error(done)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_kernel_that_cannot_tell_code_from_data_gives_no_stacks(tmp_path, monkeypatch):
+    require_ebpf()
+    monkeypatch.setenv("IOPROFILE_EBPF_WITHOUT", "bpf_find_vma")
+    assert ioprofile("run", "--collector", "ebpf", "--", "true").returncode == 0
+    refused = ioprofile("run", "--collector", "ebpf", "-g", "stack", "--", "touch", tmp_path / "ran")
+    assert "Linux 5.17" in the_one_error(refused)
+    assert not (tmp_path / "ran").exists()

@@ -25,7 +25,7 @@ _WITHOUT = {
 def probe() -> list[str]:
     """Loads the program, following nobody. Returns a sentence for each feature that this kernel lacks."""
     require_support()
-    program = Program(Options(stacks=True), by_cgroup=False)
+    program = Program(Options(), by_cgroup=False)
     program.close()
     return _missing(program)
 

@@ -72,7 +72,10 @@ class Program:
         self.row_capacity = int(os.environ.get("IOPROFILE_EBPF_ROWS", _ROWS))
         self._event_bytes = mmap.PAGESIZE if options.events_from is None else _EVENT_BYTES
         offered = ebpf_hooks.kernel_offers()
-        settings = _settings(options, by_cgroup, can_find_vma="bpf_find_vma" in offered)
+        can_find_vma = "bpf_find_vma" in offered
+        if options.stacks and not can_find_vma:
+            raise CaptureError("stacks need Linux 5.17 or later: leave out -g stack and --stacks")
+        settings = _settings(options, by_cgroup, can_find_vma)
         self._bpf, self.features = self._load_what_works(settings, offered)
         self._shared = self._bpf.memory(".bss", _SHARED.size)
         self._drains = 0
