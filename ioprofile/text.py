@@ -33,8 +33,9 @@ def some(names: Iterable[str]) -> str:
 
 def human_bytes(amount: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if abs(amount) < 1024:
-            return f"{amount:.{0 if unit == 'B' else 1}f} {unit}"
+        digits = 0 if unit == "B" else 1
+        if round(abs(amount), digits) < 1024:
+            return f"{amount:.{digits}f} {unit}"
         amount /= 1024
     return f"{amount:.1f} PiB"
 

@@ -66,6 +66,7 @@ def test_a_narrow_terminal_loses_no_digits_and_markup_stays_text(monkeypatch):
 
 def test_units():
     assert [human_bytes(n) for n in (1023, 1536, 3 << 30)] == ["1023 B", "1.5 KiB", "3.0 GiB"]
+    assert human_bytes((1 << 20) - 1) == "1.0 MiB"
     assert [human_seconds(n) for n in (12e-6, 0.0123, 75)] == ["12.0 us", "12.3 ms", "75.00 s"]
 
 
