@@ -178,6 +178,12 @@ def test_the_disk_of_the_capture_fills(attach, small_disk, tmp_path):
     assert writes(saved, tmp_path) == {"early": 179} and saved["coverage"]["partial"]
 
 
+def test_a_command_does_not_run_if_the_disk_of_its_capture_is_full(small_disk, tmp_path):
+    fill(small_disk)
+    assert "almost full" in the_one_error(ioprofile("run", "-k", small_disk / "kept", "--", "touch", tmp_path / "ran"))
+    assert os.listdir(small_disk) == ["filler"] and not (tmp_path / "ran").exists()
+
+
 def as_nobody():
     """It may read any file, since the checkout or its Python may be in root's home. That grants no tracing."""
     require(os.geteuid() == 0, "needs root, to become another user")

@@ -7,7 +7,7 @@ import random
 import pytest
 import zstandard
 from ledger import read_files, read_text, totals
-from support import report
+from support import ROOT, ioprofile, report
 
 from ioprofile.errors import InputError
 
@@ -180,3 +180,14 @@ def test_an_absolute_glob_on_a_log_that_never_names_its_folder(tmp_path):
     (log := tmp_path / "log").write_text(LATE_FOLDER.replace("getcwd", "unlink"))
     found = report(log, "--path", "/srv/data/*")
     assert not found["rows"] and "never names its working directory" in found["coverage"]["notes"][0]
+
+
+def test_a_glob_may_begin_with_a_dot_and_a_slash(tmp_path):
+    (log := tmp_path / "log").write_text(LATE_FOLDER)
+    assert {row["filename"] for row in report(log, "--path", "./data/")["rows"]} == {"/srv/data/a"}
+
+
+def test_an_empty_table_is_not_blamed_on_an_idle_process_where_the_capture_was_cut_off(tmp_path):
+    (cut := tmp_path / "cut").write_bytes((ROOT / "samples/engines.iop").read_bytes()[:-1000])
+    said = ioprofile(cut).stderr
+    assert "has no totals" in said and "busy" not in said

@@ -3,10 +3,11 @@
 import dataclasses
 import os
 import shutil
+import subprocess
 
 import pytest
 from live_support import attached, python_target, started, state_of, the_one_error, wait_until
-from support import ioprofile
+from support import IOPROFILE, ioprofile, require, require_program
 
 from ioprofile.collectors import target as finding
 from ioprofile.collectors.process import Process, tree_of
@@ -81,3 +82,10 @@ def test_a_reused_pid_is_another_process():
         earlier = dataclasses.replace(now, start_ticks=now.start_ticks - 1)
         assert now.is_running() and tree_of(now) == [now]
         assert not earlier.is_running() and not tree_of(earlier) and not earlier.tracers()
+
+
+def test_the_proc_of_another_pid_namespace_is_refused(tmp_path):
+    unshare = [require_program("unshare"), "--pid", "--fork"]
+    require(subprocess.run([*unshare, "true"]).returncode == 0, "namespaces cannot be made here")
+    done = subprocess.run([*unshare, *IOPROFILE, "run", "touch", tmp_path / "ran"], capture_output=True, text=True)
+    assert "another PID namespace" in the_one_error(done) and not os.listdir(tmp_path)

@@ -23,5 +23,5 @@ def is_mapped_data(path: str) -> bool:
 
 def spellings(glob: str) -> list[str]:
     """What a user's glob stands for. Names are absolute, so `pg_wal/` is the files of that folder at any depth."""
-    glob += "*" * glob.endswith("/")
+    glob = (glob + "*" * glob.endswith("/")).removeprefix("./")
     return [glob, f"*/{glob}"] if "/" in glob and not glob.startswith(("/", "*")) else [glob]

@@ -96,7 +96,7 @@ def _doubts(args: argparse.Namespace, query: Query, sides: dict[str, CallsTable]
     for side, table in sides.items():
         sentences = coverage_notes(table.coverage)
         if not table.rows:
-            sentences.insert(0, selection.why_no_rows(query))
+            sentences.insert(0, selection.why_no_rows(query, table.coverage))
         if not table.coverage.has_times:
             sentences.insert(0, NO_TIMES.format(consequence="only calls and bytes can be compared"))
         notes += [f"{side}: {as_clause(sentence)}" for sentence in sentences]

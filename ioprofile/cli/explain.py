@@ -42,7 +42,7 @@ def main(argv: list[str]) -> int:
     if query.calls:
         explanation.unanswered.append("The checks weigh calls against each other, and --call hides some: leave it out.")
     if query.is_filtered and not table.rows:
-        note(selection.why_no_rows(query))
+        note(selection.why_no_rows(query, table.coverage))
     if args.format == "html":
         from ioprofile.report.html import write_html
 

@@ -81,6 +81,6 @@ def main(argv: list[str]) -> int:
     with output.destination(args, sys.stdout) as stream:
         table = _EXPORTS[args.to](args, stream)
     if not table.rows:
-        note(selection.why_no_rows(selection.query_from(args)))
+        note(selection.why_no_rows(selection.query_from(args), table.coverage))
     note_all(coverage_notes(table.coverage))
     return 0

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ioprofile.aggregate.kinds import spellings
 from ioprofile.aggregate.reader import read_captures
 from ioprofile.aggregate.strace_set import membership
-from ioprofile.aggregate.table import CallsTable, Detail, Event, Query
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query
 from ioprofile.cli import values
 from ioprofile.cli.console import note, progress
 from ioprofile.errors import UsageError
@@ -62,7 +62,11 @@ def roles_from(args: argparse.Namespace) -> Roles:
     return load_roles(args.roles)
 
 
-def why_no_rows(query: Query) -> str:
+def why_no_rows(query: Query, coverage: Coverage) -> str:
+    if coverage.partial:
+        return "the part that was captured has no totals" + " that match the filters" * query.is_filtered
+    if query.paths:
+        return "no call matches the filters: --path takes names as the table has them, often with links resolved"
     return "no call matches the filters" if query.is_filtered else why_empty(query.all_fds)
 
 

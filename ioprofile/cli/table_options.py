@@ -105,7 +105,7 @@ class Report:
         view, notes = self._view, coverage_notes(table.coverage)
         require_detail(table, view)
         if not table.rows:
-            notes.insert(0, selection.why_no_rows(self.query))
+            notes.insert(0, selection.why_no_rows(self.query, table.coverage))
         elif not table.coverage.has_times and view.cell == "times":
             if (args.format == "table" and args.cell) or view.aggregate in QUANTILES:
                 require_answer(table, view)

@@ -29,6 +29,9 @@ class KeptFile:
             raise CaptureError(f"{path!r} exists: give -k another name, or add --force to replace it") from None
         except OSError as error:
             raise CaptureError(f"cannot create {path!r}: {error.strerror}; give -k another place") from error
+        if why_full := self._lack_of_room(1):  # now, so that `run` does not start its command in vain
+            self.close()
+            raise CaptureError(f"nothing was captured, because {why_full}")
 
     def append(self, piece: bytes) -> bool:
         """Whether the piece was kept. After one that was not, none is."""

@@ -27,6 +27,8 @@ def find_target(pid: int | None, name: str | None) -> Process:
 
 def by_pid(pid: int) -> Process:
     """The running process with this PID, or with a thread of this ID."""
+    if status_of("self").get("Tgid") != str(os.getpid()):  # its numbers would name other processes
+        raise CaptureError("/proc is missing, or of another PID namespace: mount it, as `unshare --mount-proc` does")
     process = Process.at(int(status_of(pid).get("Tgid", pid)))
     if process is None:
         raise CaptureError(f"no such process: {pid}; find its PID with ps, or give its name with -b")
