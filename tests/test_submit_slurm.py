@@ -78,6 +78,17 @@ def test_a_failure_cancels_what_waits_for_it_and_the_order_is_kept(slurm, tmp_pa
     assert ran(slurm, tmp_path) == ["bad", "late"]
 
 
+@pytest.mark.parametrize(
+    ("second", "waits"),
+    [({}, "a"), ({"cpus": 2}, "b"), ({"memory_bytes": 2}, "b"), ({"resources": {"res:gpu": 1}}, "b")],
+)
+def test_a_job_waits_only_for_a_start_that_it_could_overtake(second, waits):
+    rows = [Placement(name, "n1", memory_bytes=1, command="true", start=at) for at, name in enumerate("pabc")]
+    rows[1:3] = rows[1]._replace(after=("p",)), rows[2]._replace(**second)
+    requests = Slurm("logs").requests(Plan("schedule", "0" * 12, rows, [], []))
+    assert [[key[0] for key in each.body["after"]] for each in requests] == [[], [], ["a"], [waits]]
+
+
 def test_a_rerun_after_a_refusal_sends_the_rest(slurm, tmp_path):
     plan = save(tmp_path, job("a", "n3"), job("b", after=["a"]))
     done = ioprofile("submit", plan, "--to", "slurm", "--partition", "small")
@@ -121,6 +132,17 @@ def test_a_packed_plan_runs_at_once_on_nodes_with_threads_and_reserves(tmp_path,
         assert [(row["cpus"], row["memory_bytes"]) for row in plan["rows"]] == [(2, 96 * MIB)] * 4
         submit("plan.json")
         wait_for(lambda: cluster.run("squeue", "-h", "-o%T").split() == ["RUNNING"] * 4, "all the jobs to run")
+
+
+@pytest.mark.parametrize("command", ["pack", "schedule"])
+def test_recorded_jobs_ask_for_no_more_than_a_plan_with_room_kept(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "jobs.csv").write_text("id,memory,runtime_s,command\n" + "".join(f"{n},512MiB,9,true\n" for n in "ab"))
+    (tmp_path / "nodes.csv").write_text("name,cpus,memory\nn1,4,1GiB\nn2,4,1GiB\n")
+    plan = report(command, "jobs.csv", "--nodes", "nodes.csv", "--recorder-room", "--plan", "plan.json")
+    assert sorted((row["node"], row["memory_bytes"]) for row in plan["rows"]) == [("n1", 608 * MIB), ("n2", 608 * MIB)]
+    done = ioprofile("submit", "plan.json", "--to", "slurm", "--history", "runs.jsonl", "--dry-run")
+    assert (done.stdout.count("--mem=608M"), done.stderr) == (2, "")
 
 
 def test_the_recorder_imports_nothing_from_the_jobs_folder(tmp_path):

@@ -8,6 +8,7 @@ from ioprofile.cli.console import Parser, note, note_all
 from ioprofile.plan.demands import with_requests
 from ioprofile.plan.estimate import Estimator
 from ioprofile.plan.pack import pack
+from ioprofile.plan.recorder_room import with_recorder_room
 from ioprofile.plan.saved import placement_of
 from ioprofile.plan.time_limits import limit_on_node
 from ioprofile.report.packing import write_packing
@@ -33,6 +34,8 @@ def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
     jobs, nodes, reference, history = planning.load(args)
     jobs, limits, notes = with_requests(jobs, history, nodes)
+    if args.recorder_room:
+        jobs = with_recorder_room(jobs)
     packed = pack(jobs, nodes, started + args.time_limit, args.seed)
     placed = [job for job in jobs if job.id in packed.places]
     estimator, named = Estimator(history, nodes, reference, mix_methods=args.mix_methods), {n.name: n for n in nodes}

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser, jobs: str, formats: Sequence[
     add("--time-limit", type=values.duration, default=3, metavar="SECONDS", help="when to stop searching (default: 3)")
     add("--seed", type=values.whole, default=0, metavar="N", help="the same seed takes the same steps (default: 0)")
     add("--plan", metavar="FILE", help="also save the plan for `ioprofile submit`, readable by you alone")
+    add("--recorder-room", action="store_true", help="keep the memory that `submit --history` adds to small jobs")
     output.add_arguments(parser, formats)
 
 
@@ -72,8 +73,8 @@ def write(
     write_table: Callable[[TextIO], None],
     beside: Mapping[str, object],
 ) -> None:
-    """Saves the plan if --plan asks, and shows it as --format asks. Adds `created` to `beside`."""
-    beside = {"created": datetime.now(timezone.utc).isoformat(), **beside}
+    """Saves the plan if --plan asks, and shows it as --format asks. Adds what every plan has to `beside`."""
+    beside = {"created": datetime.now(timezone.utc).isoformat(), "recorder_room": args.recorder_room, **beside}
     if args.plan:
         with atomic_write(args.plan) as stream:
             if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):

@@ -50,6 +50,7 @@ class Plan:
     placements: list[Placement]
     idle_nodes: list[str]
     unplaced: list[str]  # ids
+    recorder_room: bool = False  # whether the rows' memory includes it
 
 
 def placement_of(job: Job, node: str, **more: Any) -> Placement:
@@ -78,7 +79,7 @@ def read_plan(path: str) -> Plan:
         raise InputError(f"{path} places a job twice: make the plan again")
     # Of the document's own rows, so that it stays the same when a later release knows more fields.
     digest = hashlib.sha256(json.dumps([document["rows"], document.get("created")], sort_keys=True).encode())
-    return Plan(kind, digest.hexdigest()[:12], placements, idle, unplaced)
+    return Plan(kind, digest.hexdigest()[:12], placements, idle, unplaced, document.get("recorder_room") is True)
 
 
 def _is_amount(value: Any) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
+from ioprofile.plan.recorder_room import RECORDER_BYTES, needs_room
 from ioprofile.plan.saved import Placement, Plan
 from ioprofile.schedulers import sbatch_flags, task_sizes
 from ioprofile.schedulers.base import Request, SchedulerError, Sent
@@ -21,9 +22,6 @@ from ioprofile.text import counted
 _GRES = re.compile(r"[A-Za-z]\w*(:[\w.-]+)?", re.ASCII)
 _MOST_COMMAND_BYTES = 128 * 1024 - 1  # Linux's limit on one argument
 _JOB_ID = re.compile(r"[1-9]\d*", re.ASCII)
-# `ioprofile run` is charged to the job that it records. A large request has that much to spare, and may fill its node.
-_RECORDER_BYTES = 96 * task_sizes.MEBIBYTE
-_LARGE_BYTES = 1024 * task_sizes.MEBIBYTE
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -50,18 +48,18 @@ class Slurm:
         for job in plan.placements:
             if cause := _obstacle(job, known):
                 raise SchedulerError(f"nothing was sent to Slurm, since job {job.id!r} {cause}")
-        self.notes = self._notes(plan.placements)
+        self.notes = self._notes(plan)
         if running:
             self.notes.append(f"taken as the ids of Slurm jobs to wait for: {', '.join(sorted(running))}")
         requests = []
         last: dict[str, tuple[Placement, str | None]] = {}  # on each node: a job, and the job that it starts after
         for job in _in_order(plan.placements):
             previous, leader = last.get(job.node, (job, None))
-            if (previous.start or 0) < (job.start or 0):
+            if (previous.start or 0) < (job.start or 0) and self._may_overtake(job, previous):
                 leader = previous.id
             last[job.node] = job, leader
             body = {
-                "flags": self._flags(job, keys[job.id]),
+                "flags": self._flags(plan, job, keys[job.id]),
                 "afterok": [keys[each] for each in dict.fromkeys(job.after) if each in keys],
                 "running": [each for each in dict.fromkeys(job.after) if each in running],
                 # Or a job that is ready early would take the room of one that the plan starts before it.
@@ -135,14 +133,23 @@ class Slurm:
     def _memory(self, job: Placement) -> float | None:
         return self._default_memory if job.memory_bytes is None else job.memory_bytes
 
-    def _needs_room_to_record(self, job: Placement) -> bool:
-        memory = self._memory(job)
-        return bool(self._history) and memory is not None and memory < _LARGE_BYTES
+    def _may_overtake(self, job: Placement, earlier: Placement) -> bool:
+        """If not, the queue keeps their order, and without the pause of a scheduling pass that a dependency costs."""
+        return (
+            not set(earlier.after) <= set(job.after)
+            or (job.cpus or 1) < (earlier.cpus or 1)
+            or (self._memory(job) or math.inf) < (self._memory(earlier) or math.inf)
+            or any(job.resources.get(name, 0) < count for name, count in earlier.resources.items())
+        )
 
-    def _flags(self, job: Placement, key: str) -> list[str]:
+    def _needs_room_to_record(self, plan: Plan, job: Placement) -> bool:
+        has_room = plan.recorder_room and job.memory_bytes is not None
+        return bool(self._history) and not has_room and needs_room(self._memory(job))
+
+    def _flags(self, plan: Plan, job: Placement, key: str) -> list[str]:
         memory, seconds = self._memory(job), job.time_limit_seconds
-        if self._needs_room_to_record(job):
-            memory = (memory or 0) + _RECORDER_BYTES
+        if self._needs_room_to_record(plan, job):
+            memory = (memory or 0) + RECORDER_BYTES
         sizes = task_sizes.Request(
             cpus=task_sizes.whole(job.cpus or 1, 1),
             disk=None,
@@ -167,9 +174,9 @@ class Slurm:
             words = [*IOPROFILE, "run", *record, "--", *words]
         return f"#!/bin/sh\nexec {' '.join(map(_quote, words))}\n"
 
-    def _notes(self, jobs: Sequence[Placement]) -> list[str]:
+    def _notes(self, plan: Plan) -> list[str]:
         counts = Counter[str]()
-        for job in jobs:
+        for job in plan.placements:
             counts[
                 "no memory request for {}: unless the cluster sets DefMemPerCPU, each takes its node's whole memory; "
                 "give --default-memory SIZE"
@@ -178,9 +185,9 @@ class Slurm:
                 (job.cpus or 0) % 1
             )
             counts[
-                f"--history adds {_RECORDER_BYTES >> 20} MiB each to {{}}, for the recorder: the plan did not keep "
-                "that room, so on a full node some will queue"
-            ] += self._needs_room_to_record(job)
+                f"--history adds {RECORDER_BYTES >> 20} MiB each to {{}}, for the recorder: the plan did not keep "
+                "that room, so on a full node some will queue; plan with their memory and --recorder-room"
+            ] += self._needs_room_to_record(plan, job)
             counts["Slurm reserves no disk space: only the plan keeps room for {}"] += bool(job.disk_bytes)
         return [sentence.format(counted(count, "job")) for sentence, count in counts.items() if count]
 

@@ -1,0 +1,19 @@
+"""The memory of `ioprofile run`, which Slurm charges to the job that it records."""
+
+from collections.abc import Sequence
+
+from ioprofile.plan.jobs import Job
+
+RECORDER_BYTES = 96 << 20
+_LARGE_BYTES = 1 << 30  # such a request has that much to spare, and may fill its node
+
+
+def needs_room(memory: float | None) -> bool:
+    return memory is not None and memory < _LARGE_BYTES
+
+
+def with_recorder_room(jobs: Sequence[Job]) -> list[Job]:
+    return [
+        job._replace(memory=(job.memory or 0) + RECORDER_BYTES) if needs_room(job.memory) and not job.node else job
+        for job in jobs
+    ]
