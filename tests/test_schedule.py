@@ -2,17 +2,20 @@ import csv
 import io
 import json
 import random
+from itertools import islice
 
+import numpy as np
 import pytest
 from browser import chromium
 from support import ROOT, ioprofile, report, shared_data
 
 from ioprofile.history.record import History
 from ioprofile.node.profile import Node, Score
-from ioprofile.plan import schedule_search
+from ioprofile.plan import schedule_search, schedule_uncertainty
 from ioprofile.plan.estimate import Estimator
 from ioprofile.plan.jobs import Job
 from ioprofile.plan.saved import read_plan
+from ioprofile.plan.schedule_errors import Doubt, draw_runtimes
 from ioprofile.plan.schedule_model import Schedule
 from ioprofile.plan.schedule_problem import build_problem
 from ioprofile.plan.schedule_search import search
@@ -127,8 +130,8 @@ def test_random_schedules_are_valid_and_between_the_bound_and_heft(seed):
     assert not list(violations(problem, found.schedule))
     assert found.lower_bound - 1e-9 <= found.schedule.makespan <= found.heft_makespan
     seconds = [end - start for start, end in zip(*found.schedule[1:], strict=True)]
-    narrow = [(each * 0.9999, each * 1.0001) for each in seconds]
-    assert makespan_interval(problem, found.schedule, narrow, problem.ids)[1] <= found.schedule.makespan * 1.001
+    narrow = [Doubt(each * 0.9999, each * 1.0001, "") for each in seconds]
+    assert makespan_interval(problem, found.schedule, narrow)[1] <= found.schedule.makespan * 1.001
 
 
 @pytest.mark.parametrize(
@@ -171,11 +174,40 @@ def test_a_chain_of_10000_jobs(files):
     assert "(9,961 more)" in ioprofile(*files(f"id,runtime_s,after\nj0,2,j9999\n{chain}")).stderr
 
 
-def test_errors_of_one_task_do_not_average_out():
+def test_errors_that_no_history_explains_do_not_average_out():
     problem = problem_of([Job(f"j{at}", runtime_s=10) for at in range(100)], [Node("a")])
-    schedule, intervals = search(problem, 0).schedule, [(8, 12.5)] * 100
-    assert makespan_interval(problem, schedule, intervals, ["one"] * 100) == pytest.approx((860, 1175), rel=0.03)
-    assert makespan_interval(problem, schedule, intervals, problem.ids) == pytest.approx((985, 1030), rel=0.01)
+    doubts = [Doubt(8, 12.5, task) for task in problem.ids]
+    # The plan's and the node's shares are half of the variance: 1.25 ** 0.5**0.5 is 1.17.
+    assert makespan_interval(problem, search(problem, 0).schedule, doubts) == pytest.approx((860, 1175), rel=0.03)
+
+
+@pytest.mark.parametrize("scatter", [0, 0.2, 2])
+def test_drawn_runtimes_keep_each_jobs_interval(scatter):
+    errors = tuple(np.random.default_rng(0).normal(0, scatter, 1000))
+    doubts = [Doubt(50, 200, "t", errors), Doubt(100, 100, "t")]
+    drawn = np.array(list(islice(draw_runtimes(np.array([100.0, 100]), [0, 0], doubts, 0), 4000)))
+    assert np.quantile(drawn, [0.05, 0.95], axis=0).T.ravel() == pytest.approx([50, 200, 100, 100], rel=0.08)
+
+
+def test_scatter_between_jobs_averages_out_and_slow_spells_do_not(files, tmp_path):
+    runtimes = np.random.default_rng(0).uniform(50, 150, 900)
+    command = files("id,task\n" + "".join(f"j{at},t\n" for at in range(300)), "name,cpus\na,1\n")
+    spans = []
+    for history in (runtimes, np.sort(runtimes)):
+        (tmp_path / "runs.csv").write_text("task,runtime_s\n" + "".join(f"t,{each}\n" for each in history))
+        plan = report(*command, "--history", tmp_path / "runs.csv")
+        assert plan["makespan_low"] < 300 * 100 < plan["makespan_high"]
+        spans.append(plan["makespan_high"] / plan["makespan_low"])
+    assert spans[0] < 1.5 and spans[1] > 2.3
+
+
+def test_a_large_plan_is_replayed_few_times(monkeypatch):
+    count, replays = 110_000, []
+    problem = problem_of([Job(f"j{at}", runtime_s=1) for at in range(count)], [Node("a")])
+    schedule = Schedule([0] * count, list(range(count)), list(range(1, count + 1)))
+    monkeypatch.setattr(schedule_uncertainty, "_replay", lambda _, runtimes, __: replays.append(1) or sum(runtimes))
+    low, high = makespan_interval(problem, schedule, [Doubt(0.5, 2, "t")] * count)
+    assert (len(replays), low < 0.8 * count, high > 1.25 * count) == (19, True, True)
 
 
 def test_runtimes_come_from_the_history(files, tmp_path):

@@ -11,7 +11,9 @@ from ioprofile.history.wfformat import is_wfformat, parse_workflow
 from ioprofile.plan.demands import with_requests
 from ioprofile.plan.estimate import Estimate, Estimator
 from ioprofile.plan.jobs import Job, parse_jobs
+from ioprofile.plan.recorder_room import with_recorder_room
 from ioprofile.plan.saved import placement_of
+from ioprofile.plan.schedule_errors import Doubt, scatters
 from ioprofile.plan.schedule_graph import topological
 from ioprofile.plan.schedule_problem import build_problem, jobs_of_workflow
 from ioprofile.plan.schedule_search import Outcome, search
@@ -42,6 +44,8 @@ def main(argv: list[str]) -> int:
     args = build_parser().parse_args(argv)
     jobs, nodes, reference, history = planning.load(args, _read_jobs)
     jobs, limits, notes = with_requests(jobs, history, nodes, unstated_cpus="one core")
+    if args.recorder_room:
+        jobs = with_recorder_room(jobs)
     estimator = Estimator(history, nodes, reference, mix_methods=args.mix_methods)
     distinct = {reference.name, *(run.node for run in history.records if run.node)}
     problem = build_problem(jobs, nodes, estimator, distinct, notes)
@@ -50,9 +54,13 @@ def main(argv: list[str]) -> int:
     if fault := next(violations(problem, schedule), None):
         raise IoprofileError(f"the schedule failed its check ({fault}): report this, with the inputs")
     estimates = [estimator.estimate(job, nodes[node]) for job, node in zip(waiting, schedule.nodes, strict=True)]
-    intervals = [(each.low_seconds or 0, each.high_seconds or 0) for each in estimates]
-    low, high = makespan_interval(problem, schedule, intervals, [job.task or "" for job in waiting], args.seed)
-    notes += [*estimator.notes, *_doubts(waiting, estimates, outcome)]
+    past = scatters(waiting, history.records, nodes, reference, estimator)
+    doubts = [
+        Doubt(each.low_seconds or 0, each.high_seconds or 0, job.task or "", scatter)
+        for job, each, scatter in zip(waiting, estimates, past, strict=True)
+    ]
+    low, high = makespan_interval(problem, schedule, doubts, args.seed)
+    notes += [*estimator.notes, *_warnings(waiting, estimates, outcome)]
 
     rows, bars = [], []
     for at in sorted(topological(problem.parents), key=schedule.starts.__getitem__):
@@ -61,7 +69,7 @@ def main(argv: list[str]) -> int:
         rows.append(placement_of(job, node, start=start, end=end, time_limit_seconds=limit).as_row())
         bars.append(gantt.Bar(job.id, job.task, node, start, end))
     running = [gantt.Bar(hold.id, None, nodes[hold.node].name, 0, hold.end, True) for hold in problem.holds]
-    names, figures = [node.name for node in nodes], _figures(outcome, low, high, intervals)
+    names, figures = [node.name for node in nodes], _figures(outcome, low, high, doubts)
 
     def write_table(stream: TextIO) -> None:
         if args.format == "html":
@@ -101,18 +109,18 @@ def _read_jobs(path: str, notes: list[str]) -> list[Job]:
     return read_any_jobs(path, notes) if can_read_again else parse_jobs(text, path, notes)
 
 
-def _doubts(jobs: list[Job], estimates: list[Estimate], outcome: Outcome) -> list[str]:
-    doubts = []
+def _warnings(jobs: list[Job], estimates: list[Estimate], outcome: Outcome) -> list[str]:
+    notes = []
     if warned := [(job.id, each.warning) for job, each in zip(jobs, estimates, strict=True) if each.warning]:
-        doubts.append(f"{counted(len(warned), 'estimate')} with a warning, as for job {warned[0][0]!r}: {warned[0][1]}")
+        notes.append(f"{counted(len(warned), 'estimate')} with a warning, as for job {warned[0][0]!r}: {warned[0][1]}")
     if outcome.heft_makespan is None:
-        doubts.append("HEFT itself ran out of time, and the last jobs were placed in haste: raise --time-limit")
-    return doubts
+        notes.append("HEFT itself ran out of time, and the last jobs were placed in haste: raise --time-limit")
+    return notes
 
 
-def _figures(outcome: Outcome, low: float, high: float, intervals: list[tuple[float, float]]) -> dict[str, str]:
+def _figures(outcome: Outcome, low: float, high: float, doubts: list[Doubt]) -> dict[str, str]:
     makespan = outcome.schedule.makespan
-    given = all(least == most for least, most in intervals)
+    given = all(each.low == each.high for each in doubts)
     interval = "none: the runtimes are given" if given else f"{gantt.duration(low)} to {gantt.duration(high)}"
     figures = {"Makespan": gantt.duration(makespan), "90% interval": interval}
     if heft := outcome.heft_makespan:

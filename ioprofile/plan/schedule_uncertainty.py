@@ -2,48 +2,43 @@
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
-from itertools import pairwise
-from statistics import NormalDist
+from itertools import islice, pairwise
 
 import numpy as np
 
+from ioprofile.plan.schedule_errors import Doubt, draw_runtimes
 from ioprofile.plan.schedule_graph import topological
 from ioprofile.plan.schedule_model import Problem, Schedule
 from ioprofile.plan.schedule_timeline import Packed, encode
 
-# An assumption: half of the variance is the fit's error, which a task's jobs share, and half is each run's own.
-CORRELATION = 0.5
-_Z90 = NormalDist().inv_cdf(0.95)
-_FEWEST, _MOST, _STEPS = 100, 1000, 300_000
+_FEWEST = 19  # replays: the least and the most of so many hold a further one with 90%
+_ENOUGH, _MOST = 100, 1000
+_CHEAP_STEPS, _MOST_STEPS = 300_000, 2_000_000
+_EDGES_PER_STEP = 10
 _Step = tuple[int, int, float, tuple[int, ...]]  # a job's node, need, release and parents
 
 
 def makespan_interval(
-    problem: Problem,
-    schedule: Schedule,
-    intervals: Sequence[tuple[float, float]],
-    tasks: Sequence[str],
-    seed: int = 0,
+    problem: Problem, schedule: Schedule, doubts: Sequence[Doubt], seed: int = 0
 ) -> tuple[float, float]:
-    """The 5th and 95th percentiles, widened to hold the planned makespan. `intervals` are on each job's node."""
-    if all(low == high for low, high in intervals):
+    """The 5th and 95th percentiles, widened to hold the planned makespan."""
+    if all(each.low == each.high for each in doubts):
         return schedule.makespan, schedule.makespan
-    count = len(tasks)
-    planned = problem.seconds[np.arange(count), schedule.nodes]
-    ratios = np.divide(np.array(intervals).T, planned, out=np.ones((2, count)), where=planned > 0)
-    below, above = np.abs(np.log(ratios)) / _Z90
-    names, task_of = np.unique(np.array(tasks, object), return_inverse=True)
+    planned = problem.seconds[np.arange(len(doubts)), schedule.nodes]
     packed = encode(problem)
     order = sorted(topological(problem.parents), key=schedule.starts.__getitem__)
-    steps = _steps(problem, schedule, order, packed.needs)
-    chance, makespans = np.random.default_rng(abs(seed)), []
-    for _ in range(min(max(_STEPS // count, _FEWEST), _MOST)):
-        shared, own = chance.standard_normal(len(names))[task_of], chance.standard_normal(count)
-        errors = CORRELATION**0.5 * shared + (1 - CORRELATION) ** 0.5 * own
-        seconds = planned * np.exp(errors * np.where(errors < 0, below, above))
-        makespans.append(_replay(steps, seconds[order].tolist(), packed))
-    low, high = np.quantile(makespans, [0.05, 0.95]).tolist()
+    steps, places = _steps(problem, schedule, order, packed.needs), np.array(order)
+    draws = islice(draw_runtimes(planned, schedule.nodes, doubts, seed), _replays(problem))
+    makespans = [_replay(steps, seconds[places].tolist(), packed) for seconds in draws]
+    # Weibull's ranks keep the coverage however few the replays are.
+    low, high = np.quantile(makespans, [0.05, 0.95], method="weibull").tolist()
     return min(low, schedule.makespan), max(high, schedule.makespan)
+
+
+def _replays(problem: Problem) -> int:
+    """By the work and not by the clock, so that a seed repeats its interval."""
+    work = len(problem.ids) + len(problem.capacity) + sum(map(len, problem.parents)) // _EDGES_PER_STEP
+    return max(min(max(_CHEAP_STEPS // work, _ENOUGH), _MOST, _MOST_STEPS // work), _FEWEST)
 
 
 def _steps(problem: Problem, schedule: Schedule, order: list[int], needs: list[int]) -> list[_Step]:
