@@ -29,11 +29,11 @@ INLINE int end_fault(void *context, u32 program) {
     u64 end = now(), bytes = device_bytes_read(task) - thread->fault_device_bytes;
     if (!bytes && program == MINOR_FAULT) return 0;
     struct mapped found = {.address = fault_address(context)};
-    if (!find_mapping(&found) && !found.file) return 0; /* read from swap */
-    struct event event = event_of(thread, config.mmap_read.code, name_file(found.file, program));
+    if (!find_mapping(&found) && !found.path) return 0; /* read from swap */
+    struct event event = event_of(thread, config.mmap_read.code, name_at(found.path, program));
     event.key.stack = take_stack(context, thread, program);
     event.start = thread->fault_start, event.nanoseconds = end - thread->fault_start, event.bytes = bytes;
-    if (found.file) event.offset = found.offset & -(u64)config.page_size;
+    if (found.path) event.offset = found.offset & -(u64)config.page_size;
     charge(&event, bytes, SHARED_ROW);
     /* A call whose buffer is a mapping does not count the fault again. */
     if (thread->state == IN_CALL) thread->start += event.nanoseconds, thread->device_bytes += bytes;

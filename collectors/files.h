@@ -113,14 +113,14 @@ SEPARATE u64 name_path(u64 mnt, u64 leaf, u64 tried, u64 salt, u32 program) {
 
 /* A path is walked again after each drain; after a rename by the target, which may have moved a folder above it;
  * and whenever it is opened, since the kernel may have given an old dentry's address to it. */
-INLINE u64 name_of(struct file *file, int is_new, u32 program, enum reads reads) {
-    if (!file) return NO_FILE;
+INLINE u64 name_of(const struct path *where, int is_new, u32 program, enum reads reads) {
+    if (!where) return NO_FILE;
     struct { u64 mnt, dentry; } path; /* struct path has always been these two */
-    if (reads == BY_HELPER) read_kernel(&path, sizeof path, &file->f_path);
-    else path.mnt = word_at(&file->f_path.mnt, reads), path.dentry = word_at(&file->f_path.dentry, reads);
+    if (reads == BY_HELPER) read_kernel(&path, sizeof path, where);
+    else path.mnt = word_at(&where->mnt, reads), path.dentry = word_at(&where->dentry, reads);
     u64 place = mix(mix(path.mnt, path.dentry), word_at(&((struct dentry *)path.dentry)->d_name.hash_len, reads));
     if (config.all_fds) { /* sockets and pipes have no name, and are never opened */
-        struct inode *inode = READ(file->f_inode);
+        struct inode *inode = READ(((struct dentry *)path.dentry)->d_inode);
         place = mix(place, READ(inode->i_ino));
     }
     u64 check = mix(place, shared.renames << 32 | shared.drains);
@@ -133,7 +133,11 @@ INLINE u64 name_of(struct file *file, int is_new, u32 program, enum reads reads)
     return id;
 }
 
-SEPARATE u64 name_file(u64 file, u32 program) { return name_of((void *)file, 0, program, BY_HELPER); }
+SEPARATE u64 name_at(u64 path, u32 program) { return name_of((void *)path, 0, program, BY_HELPER); }
+
+INLINE struct path *path_of(struct file *file) { return file ? &file->f_path : 0; }
+
+INLINE u64 name_file(struct file *file, u32 program) { return name_at((u64)path_of(file), program); }
 
 INLINE struct file *file_at(struct task_struct *task, u32 fd, enum reads reads) {
     struct fdtable *table = task->files->fdt;
@@ -156,11 +160,22 @@ INLINE u64 name_tried(struct task_struct *task, int is_relative_to_fd, s32 fd, u
 }
 
 struct mapped {
-    u64 address, file, offset, is_code;
+    u64 address, path, offset, is_code;
 };
 
+/* From Linux 6.7, what overlayfs maps is a layer's file, with the path that the program knows kept behind it.
+ * The flag that says so has moved between versions; but behind any other file, nothing passes for a path. */
+INLINE struct path *path_of_mapped(struct file *file) {
+    struct backing_file *backing = (void *)file;
+    if (!file || !HAS(backing->user_path)) return path_of(file);
+    struct vfsmount *mnt = READ(backing->user_path.mnt);
+    struct dentry *dentry = READ(backing->user_path.dentry);
+    struct super_block *of_mount = READ(mnt->mnt_sb);
+    return mnt && of_mount && of_mount == READ(dentry->d_sb) ? &backing->user_path : &file->f_path;
+}
+
 static long on_vma(struct task_struct *task, struct vm_area_struct *vma, struct mapped *found) {
-    found->file = (u64)READ(vma->vm_file);
+    found->path = (u64)path_of_mapped(READ(vma->vm_file));
     found->offset = found->address - vma->vm_start + vma->vm_pgoff * config.page_size;
     found->is_code = READ(vma->vm_flags) & 4; /* VM_EXEC */
     return 0;

@@ -14,7 +14,7 @@ INLINE const volatile struct call *watched_call(u64 number) {
 
 INLINE void begin_io(struct task_struct *task, struct thread *thread, const volatile struct call *call, enum reads reads) {
     struct file *file = file_at(task, ARGUMENT(thread, call->fd), reads);
-    thread->file = name_of(file, 0, ENTRY, reads);
+    thread->file = name_of(path_of(file), 0, ENTRY, reads);
     if (!(call->code & 3) || !IS_STORAGE(thread->file)) return;
     thread->offset = ARGUMENT(thread, call->offset);
     thread->write_flags = call->code & WRITING ? word_at(&file->f_flags, reads) : 0;
@@ -24,7 +24,7 @@ INLINE void begin_io(struct task_struct *task, struct thread *thread, const vola
 
 SEPARATE u64 name_mapped(u64 address, u32 program) {
     struct mapped found = {.address = address};
-    return find_mapping(&found) ? NO_FILE : found.file ? name_file(found.file, program) : UNWANTED_FILE;
+    return find_mapping(&found) ? NO_FILE : found.path ? name_at(found.path, program) : UNWANTED_FILE;
 }
 
 INLINE int begin_call(u64 *context, enum reads reads) {
@@ -40,7 +40,7 @@ INLINE int begin_call(u64 *context, enum reads reads) {
     thread->file = NO_FILE, thread->offset = -1;
     u8 action = call->action;
     if (action == IO || action == COPY) begin_io(task, thread, call, reads);
-    if (action == COPY) thread->other_file = name_file((u64)file_at(task, ARGUMENT(thread, call->other_fd), reads), ENTRY);
+    if (action == COPY) thread->other_file = name_file(file_at(task, ARGUMENT(thread, call->other_fd), reads), ENTRY);
     else if (action == MSYNC) thread->file = name_mapped(thread->arguments[0], ENTRY);
     if (action == RENAME || action == AIO_EVENTS || (action != COPY && thread->file == UNWANTED_FILE)) return 0;
     thread->stack = take_stack(context, thread, ENTRY);
@@ -105,7 +105,7 @@ int on_exit(u64 *context) {
         result = device_bytes;
     }
     s32 fd = ARGUMENT(thread, call->fd);
-    if (action == OPEN && result >= 0) thread->file = name_of(file_at(task, fd = result, BY_HELPER), 1, EXIT, BY_HELPER);
+    if (action == OPEN && result >= 0) thread->file = name_of(path_of(file_at(task, fd = result, BY_HELPER)), 1, EXIT, BY_HELPER);
     else if (action == OPEN || action == IO_BY_PATH) {
         if (call->path >= 0) thread->file = name_tried(task, call->fd >= 0, fd, ARGUMENT(thread, call->path), EXIT);
         fd = -1;

@@ -4,13 +4,13 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct qstr { u64 hash_len; unsigned char *name; };
-struct super_block { unsigned long s_magic; };
-struct inode { u16 i_mode; unsigned long i_ino; u32 i_generation; struct super_block *i_sb; };
-struct dentry { struct dentry *d_parent; struct qstr d_name; struct inode *d_inode; };
-struct vfsmount { struct dentry *mnt_root; };
+struct inode { u16 i_mode; unsigned long i_ino; u32 i_generation; };
+struct dentry { struct dentry *d_parent; struct qstr d_name; struct inode *d_inode; struct super_block *d_sb; };
+struct vfsmount { struct dentry *mnt_root; struct super_block *mnt_sb; };
 struct mount { struct mount *mnt_parent; struct dentry *mnt_mountpoint; struct vfsmount mnt; };
 struct path { struct vfsmount *mnt; struct dentry *dentry; };
-struct file { struct path f_path; struct inode *f_inode; u32 f_flags; s64 f_pos; };
+struct file { struct path f_path; u32 f_flags; s64 f_pos; };
+struct backing_file { struct path user_path; };
 struct fdtable { u32 max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 struct fs_struct { struct path root, pwd; };

@@ -75,7 +75,7 @@ int on_io_uring_complete(u64 *context) {
     struct io_kiocb *req = (void *)key.address;
     if (!request || request->check != identity_of(req)) return 0;
     struct file *file = READ(req->file); /* set only when the request runs; right for registered files too */
-    request->event.key.file = name_file((u64)file, COMPLETION);
+    request->event.key.file = name_file(file, COMPLETION);
     request->is_direct = is_direct(file);
     end_request(&key, request, READ(req->cqe.res), now());
     return 0;
@@ -132,7 +132,7 @@ SEPARATE int begin_aio(u64 address_of_pointer) {
     const volatile struct call *call = &config.aio[opcode];
     if (!call->action) return 0;
     struct file *file = file_at(task, iocb.fd, BY_HELPER);
-    struct request request = {event_of(thread, call->code, name_file((u64)file, ENTRY)), 0, call->moves_bytes, is_direct(file)};
+    struct request request = {event_of(thread, call->code, name_file(file, ENTRY)), 0, call->moves_bytes, is_direct(file)};
     request.event.fd = iocb.fd;
     if (call->moves_bytes) {
         request.event.offset = iocb.offset;

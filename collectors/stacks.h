@@ -23,8 +23,8 @@ SEPARATE int locate_frame(u32 program, u64 depth) {
     long error = find_mapping(&found);
     if (error && error != -ENOENT) return UNSURE; /* another thread is changing the mappings */
     if (error || !found.is_code) return NOT_CODE;  /* without frame pointers, this may be the program's data */
-    stack->frames[depth].file = name_file(found.file, program);
-    stack->frames[depth].offset = found.file ? found.offset : found.address;
+    stack->frames[depth].file = name_at(found.path, program);
+    stack->frames[depth].offset = found.path ? found.offset : found.address;
     return CODE;
 }
 

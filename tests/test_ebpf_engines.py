@@ -120,6 +120,21 @@ def test_mariadbs_tablespace_writes_appear():
     assert live["coverage"]["events_lost"] == 0
 
 
+def test_a_mapping_on_overlayfs_has_the_name_that_the_program_knows(tmp_path):
+    require_ebpf()
+    for folder in ("lower", "upper", "work", "merged"):
+        (tmp_path / folder).mkdir()
+    cold_file(tmp_path / "lower/data", BLOCKS * 4096)
+    mount = "mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged"
+    overlaid = [require_program("unshare"), "--mount", "sh", "-c", f'{mount} && exec "$@"', "sh"]
+    if subprocess.run([*overlaid, "true"], cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip(f"this kernel cannot lay overlayfs over {tmp_path}")
+    code = "import mmap; mmap.mmap(os.open('merged/data', 0), 0, prot=mmap.PROT_READ)[::4096]"
+    table, _ = launch(tmp_path, [*overlaid, *python(code)])
+    rows = rows_of(table, "mmap_read", tmp_path / "merged/data")
+    assert sum(row.bytes for row in rows) == pytest.approx(BLOCKS * 4096, rel=0.01)
+
+
 def test_a_populated_mapping_is_read_without_a_fault(tmp_path):
     require_ebpf()
     data = cold_file(tmp_path / "data", BLOCKS * 4096)
