@@ -58,7 +58,7 @@ def test_when_nothing_works(tmp_path):
     doctor, run = without_bpf("doctor", env=env), without_bpf("run", "--", "/bin/true", env=env)
     assert (doctor.returncode, run.returncode) == (1, 1)
     assert "apt-get install strace" in doctor.stdout
-    assert "apt-get install strace" in run.stderr
+    assert run.stderr.index("apt-get install strace") < run.stderr.index("not ebpf (")
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from ioprofile.collectors.choose import choose
 from ioprofile.collectors.kept import KeptFile
 from ioprofile.collectors.launch import Launch
 from ioprofile.collectors.usage import Meter, Usage
-from ioprofile.errors import CaptureError, InputError
+from ioprofile.errors import CaptureError, InputError, cause_of
 from ioprofile.history import io_classes
 from ioprofile.history.input_size import Inputs
 from ioprofile.history.record import IoClass, TaskRecord
@@ -127,7 +127,7 @@ def _capture(
     def release_untraced(error: CaptureError) -> None:
         if is_attached or name != "auto":
             raise error
-        cause = str(error).partition(": ")[0]
+        cause = cause_of(error)
         say(f"measuring with /proc and rusage, so without I/O time by class ({cause}; see ioprofile doctor)")
         meter.release()
 

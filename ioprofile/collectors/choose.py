@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ioprofile.errors import CaptureError
+from ioprofile.errors import CaptureError, cause_of
 
 if TYPE_CHECKING:
     from ioprofile.collectors.base import Collector, Options, Reason, Target
@@ -44,6 +44,11 @@ def _unsupported(name: str, target: Target, options: Options) -> str | None:
     return None
 
 
+def _passed_over(failures: dict[str, CaptureError]) -> str:
+    causes = [f"not {name} ({cause_of(error)})" for name, error in failures.items()]
+    return f"{', '.join(causes)}: see `ioprofile doctor`" if causes else ""
+
+
 class AutoCollector:
     """Becomes the first collector that starts."""
 
@@ -52,19 +57,22 @@ class AutoCollector:
         self.warning: str | None = None
 
     def start(self, target: Target, options: Options) -> None:
-        failures = []
+        failures: dict[str, CaptureError] = {}
         for name in BEST_FIRST:
             try:
                 refuse_unsupported(name, target, options)
                 self._chosen = choose(name)
                 self._chosen.start(target, options)
             except CaptureError as error:
-                failures.append(f"not {name} ({error})")
+                failures[name] = error
                 continue
             self.name = name
-            self.warning = "; ".join(filter(None, [f"using the {name} collector", *failures, self._chosen.warning]))
+            remarks = [f"using the {name} collector", _passed_over(failures), self._chosen.warning]
+            self.warning = "; ".join(filter(None, remarks))
             return
-        raise CaptureError(f"no collector can take this capture: {'; '.join(failures)}")
+        # The last that could serve the request asks least of the machine, so its remedy leads.
+        last = next(name for name in reversed(BEST_FIRST) if not _unsupported(name, target, options))
+        raise CaptureError(f"{failures.pop(last)}; {_passed_over(failures)}")
 
     def read(self, timeout: float) -> bytes | None:
         return self._chosen.read(timeout)

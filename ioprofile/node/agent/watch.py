@@ -14,7 +14,7 @@ from ioprofile.collectors.base import Options
 from ioprofile.collectors.cgroup import Cgroup
 from ioprofile.collectors.ebpf import EbpfCollector, probe
 from ioprofile.collectors.process import Process
-from ioprofile.errors import CaptureError
+from ioprofile.errors import CaptureError, cause_of
 from ioprofile.node.agent.config import WatchConfig
 from ioprofile.node.agent.members import ProcTotals, named_trees
 from ioprofile.node.agent.totals import Totals
@@ -62,7 +62,7 @@ class Watch:
             for limit in probe():
                 self._say(limit)
         except CaptureError as error:
-            cause = str(error).partition(": ")[0]  # its remedy may name collectors that the agent never uses
+            cause = cause_of(error)  # its remedy may name collectors that the agent never uses
             if self.config.collector == "ebpf":
                 raise CaptureError(f"{self.config.name}: {cause}: see `ioprofile doctor`, or set collector") from error
             self._wants_ebpf = False
@@ -152,7 +152,7 @@ class Watch:
     def _failed(self, error: CaptureError) -> None:
         self.failures += 1
         self._retry_at = time.monotonic() + _RETRY_SECONDS
-        self._say(f"{str(error).partition(': ')[0]}: trying eBPF again in {_RETRY_SECONDS} s")
+        self._say(f"{cause_of(error)}: trying eBPF again in {_RETRY_SECONDS} s")
 
     def _say(self, text: str) -> None:
         self._log(f"{self.config.name}: {text}")
