@@ -58,13 +58,14 @@ def measure(tracer: str, path: str) -> Result:
 
 
 def summary(runs: list[Result]) -> Result:
+    """The quickest round for the calls: on a shared host, whole rounds are slowed by more than a tracer adds."""
     columns = list(zip(*runs, strict=True))
-    return Result(*map(statistics.median, columns[:3]), *map(max, columns[3:]))
+    return Result(*map(min, columns[:2]), statistics.median(columns[2]), *map(max, columns[3:]))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
     runs: dict[str, list[Result]] = {tracer: [] for tracer in BURST_CALLS}
     with tempfile.NamedTemporaryFile(buffering=0) as data:
