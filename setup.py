@@ -32,13 +32,13 @@ def extension(name: str, sources: list[str], flags: list[str], depends: list[str
 
 # These let the compiler vectorise a minimum. Unlike -ffast-math, they change nothing for the rest of the process.
 VECTORISE = ["-O3", "-ffinite-math-only", "-fno-signed-zeros", "-fno-trapping-math"]
+# The scanner passes pairs of pointers about. In memory, a vector load of one waits for the two stores that made it.
+IN_REGISTERS = ["-O3", "-flto", "-fno-tree-vectorize", "-fno-plt", "--param=max-inline-insns-auto=200"]
 
 setup(
     cmdclass={"build_ext": BuildWithBpf},
     ext_modules=[
-        extension(
-            "ioprofile.aggregate._scanner", sorted(glob("aggregate/*.c")), ["-O2", "-flto"], glob("aggregate/*.h")
-        ),
+        extension("ioprofile.aggregate._scanner", sorted(glob("aggregate/*.c")), IN_REGISTERS, glob("aggregate/*.h")),
         extension("ioprofile.plan._repair", ["ioprofile/plan/_repair.c"], VECTORISE, []),
         extension("ioprofile.plan._anneal", ["ioprofile/plan/_anneal.c"], ["-O2"], []),
     ],

@@ -78,7 +78,7 @@ static Request *take_request(Scanner *s, int64_t key, int64_t number, int64_t si
 
 static void charge_request(Scanner *s, Request *request, int64_t bytes, Text error) {
     request->charge.bytes = request->call->moves_bytes && bytes > 0 ? bytes : 0;
-    fold_charge(s, request->charge, request->call, request->name, error);
+    fold_charge(s, &request->charge, request->call, request->name, error);
     heap_give(&s->heap, request);
 }
 

@@ -77,8 +77,8 @@ static void charge_copy(Scanner *s, const Pending *pending, Charge source, Text 
         destination.duration = from_file == to_file ? source.duration / 2 : to_file ? source.duration : 0;
         source.duration -= destination.duration;
     }
-    fold_charge(s, source, pending->call, pending->name, error);
-    fold_charge(s, destination, pending->call, pending->other, error);
+    fold_charge(s, &source, pending->call, pending->name, error);
+    fold_charge(s, &destination, pending->call, pending->other, error);
 }
 
 static void charge_call(Scanner *s, Task *task, Text arguments, const Ending *ending) {
@@ -87,7 +87,7 @@ static void charge_call(Scanner *s, Task *task, Text arguments, const Ending *en
     if (call->offset >= 0 && s->options & (KEEP_JUMPS | KEEP_EVENTS)) charge.offset = number_in(argument(arguments, call->offset));
     if (call->size >= 0 && s->options & KEEP_EVENTS) charge.requested = number_in(argument(arguments, call->size));
     if (call->action == ACTION_copy) charge_copy(s, &task->pending, charge, ending->error);
-    else fold_charge(s, charge, call, task->pending.name, ending->error);
+    else fold_charge(s, &charge, call, task->pending.name, ending->error);
 }
 
 static Name *make_descriptor(Scanner *s, Task *task, Text descriptor, Name *name, Text flags) {

@@ -103,22 +103,22 @@ static void add_to(Scanner *s, Fold *fold, const Charge *charge, bool jumped) {
     row->jumps += jumped;
 }
 
-void fold_charge(Scanner *s, Charge charge, const Call *call, Name *name, Text error) {
-    if (charge.start != UNKNOWN) {
-        charge.start = charge.start > s->count.first_time ? charge.start - s->count.first_time : 0;
-        if (charge.start < s->since || charge.start >= s->until) return;
+void fold_charge(Scanner *s, Charge *charge, const Call *call, Name *name, Text error) {
+    if (charge->start != UNKNOWN) {
+        charge->start = charge->start > s->count.first_time ? charge->start - s->count.first_time : 0;
+        if (charge->start < s->since || charge->start >= s->until) return;
     }
     if (!call->is_row) return;
     if (!name) name = call->makes;
     if (!name) s->count.without_file += !equals(error, TEXT("EBADF"));
     if (!(name && name->is_path) && !(s->options & KEEP_ALL_FDS)) return;
-    if (!name) name = name_for_unknown(s, charge.fd);
-    charge.name = id_of(s, name, name->hint);
-    if (charge.name == UNKNOWN) return;
-    charge.call = call->index;
-    charge.error = length_of(error) ? id_of(s, name_child(&s->names, s->names.errors, error), HINT_ERRNO) : UNKNOWN;
+    if (!name) name = name_for_unknown(s, charge->fd);
+    charge->name = id_of(s, name, name->hint);
+    if (charge->name == UNKNOWN) return;
+    charge->call = call->index;
+    charge->error = length_of(error) ? id_of(s, name_child(&s->names, s->names.errors, error), HINT_ERRNO) : UNKNOWN;
 
-    bool jumped = s->options & KEEP_JUMPS && jumps(name, &charge);
-    for (size_t i = 0; i < s->fold_count; i++) add_to(s, &s->folds[i], &charge, jumped);
-    if (s->options & KEEP_EVENTS) buffer_add(&s->heap, &s->events, &charge, sizeof charge);
+    bool jumped = s->options & KEEP_JUMPS && jumps(name, charge);
+    for (size_t i = 0; i < s->fold_count; i++) add_to(s, &s->folds[i], charge, jumped);
+    if (s->options & KEEP_EVENTS) buffer_add(&s->heap, &s->events, charge, sizeof *charge);
 }

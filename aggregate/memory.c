@@ -45,7 +45,7 @@ void buffer_reserve(Heap *heap, Buffer *buffer, size_t more) {
 }
 
 void buffer_add(Heap *heap, Buffer *buffer, const void *data, size_t length) {
-    buffer_reserve(heap, buffer, length);
+    if (length >= buffer->capacity - buffer->length) buffer_reserve(heap, buffer, length);
     if (length) memcpy(buffer->data + buffer->length, data, length);
     buffer->length += length;
 }

@@ -151,7 +151,7 @@ void mapping_add(Scanner *, Task *, uint64_t start, uint64_t end, Name *);
 Name *mapping_name(const Task *, uint64_t address);
 
 Charge charge_of(const Task *, const Call *, const Ending *);
-void fold_charge(Scanner *, Charge, const Call *, Name *, Text error);
+void fold_charge(Scanner *, Charge *, const Call *, Name *, Text error); /* spoils the charge */
 
 /* arguments.c */
 Name *name_of_descriptor(Scanner *, Task *, Text descriptor);

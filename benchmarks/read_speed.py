@@ -67,7 +67,7 @@ def calls_in(table: str) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=100, help="the size of each log")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
     mawk = shutil.which("mawk")
     if not mawk or not shutil.which("pt-ioprofile"):
