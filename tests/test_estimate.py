@@ -209,3 +209,12 @@ def test_the_backtest_hides_what_it_predicts(flags):
 def test_wrong_usage(flags, more):
     done = ioprofile("estimate", *flags, *more)
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "size", "runtime"), [("t", 600, None), ("t", None, None), ("t", 0, 7), ("new", 1, None)]
+)
+def test_the_quick_seconds_are_those_of_the_estimate(task, size, runtime):
+    estimator = Estimator(History([*LINE, TaskRecord("t", "slow", 900, 300)]), NODES, HOME)
+    expected = [estimator.of_task(task, size, each, runtime).seconds for each in NODES]
+    assert estimator.seconds_on(NODES, task, size, runtime) == expected

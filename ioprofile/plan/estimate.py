@@ -87,12 +87,10 @@ class Estimator:
         target = self._index[node.name]
         if runtime_s is not None:
             return self._given(task, runtime_s, target)
-        sized = self._model(task, True) if input_bytes is not None else None
-        fitted = sized or self._model(task, False)
+        fitted, sized, size = self._model_for(task, input_bytes)
         if fitted is None:
             return Estimate(None, None, None, "none", self._why_unknown(task))
-        size = max(input_bytes or 0, 1) if sized else 1
-        transfer = self._transfer(task, bool(sized), target)
+        transfer = self._transfer(task, sized, target)
         seconds = fitted.model.seconds(size, target) * transfer.correction
         spread = math.exp(min(math.hypot(fitted.half_width(size), transfer.half_width), _WIDEST))
         least, most = fitted.other_growth(size)
@@ -110,6 +108,24 @@ class Estimator:
             warnings.append(f"a failed run of no larger input lasted {human_seconds(bound)}, scaled to this node")
             high = max(high, bound * spread)
         return Estimate(seconds, low, high, transfer.basis, "; ".join(warnings) or None)
+
+    def seconds_on(
+        self, nodes: Sequence[Node], task: str, input_bytes: float | None, runtime_s: float | None = None
+    ) -> list[float | None]:
+        """The seconds of `of_task` on each node, without the cost of intervals and warnings."""
+        targets = [self._index[node.name] for node in nodes]
+        if runtime_s is not None:
+            return [self._given(task, runtime_s, target).seconds for target in targets]
+        fitted, sized, size = self._model_for(task, input_bytes)
+        if fitted is None:
+            return [None] * len(targets)
+        return [fitted.model.seconds(size, at) * self._transfer(task, sized, at).correction for at in targets]
+
+    def _model_for(self, task: str, input_bytes: float | None) -> tuple[TaskModel | None, bool, float]:
+        """The model, whether it knows sizes, and the size to ask it for."""
+        if input_bytes is not None and (sized := self._model(task, True)):
+            return sized, True, max(input_bytes, 1)
+        return self._model(task, False), False, 1
 
     def _sort(self, records: Iterable[TaskRecord], reference: str) -> None:
         elsewhere: dict[str, list[TaskRecord]] = defaultdict(list)

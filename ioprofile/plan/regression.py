@@ -55,6 +55,7 @@ def least_significant(count: int) -> float:
 
 
 def is_correlated(sizes: Floats, seconds: Floats, least: float = CORRELATED) -> bool:
+    """A steep slope among close sizes can be real: each input may include the same large index."""
     if seconds.max() == seconds.min() or not (varies(sizes) or len(set(sizes.tolist())) >= _SIGNIFICANT):
         return False
     x, y = sizes - sizes.mean(), seconds - seconds.mean()

@@ -20,6 +20,7 @@ from ioprofile.text import some
 
 MOST_PAIRS = 20_000_000  # jobs x nodes
 _LONGEST_SECONDS = 1e10
+_NO_TASK = "give it a runtime_s, or a task and --history"
 
 
 def jobs_of_workflow(workflow: Workflow) -> list[Job]:
@@ -87,17 +88,18 @@ def _runtimes(jobs: list[Job], nodes: Sequence[Node], estimator: Estimator, dist
     marks = (node.name if node.name in distinct else repr((node.scores, node.capacity, node.details)) for node in nodes)
     kind_of = [kinds.setdefault(mark, at) for at, mark in enumerate(marks)]
     asked, spread = np.unique(kind_of, return_inverse=True)
+    unlike = [nodes[at] for at in asked]
     rows: dict[object, Floats] = {}
     seconds = np.empty((len(jobs), len(nodes)))
     for at, job in enumerate(jobs):
         given = job.runtime_s is not None
         key = (job.task or "", None, 1.0) if given else (job.task or "", job.input_bytes, None)
         if key not in rows:
-            estimates = [estimator.of_task(key[0], key[1], nodes[node], key[2]) for node in asked]
-            if unknown := next((each for each in estimates if each.seconds is None), None):
-                why = unknown.warning if job.task else "give it a runtime_s, or a task and --history"
+            estimates = estimator.seconds_on(unlike, *key)
+            if None in estimates:
+                why = estimator.estimate(job, nodes[0]).warning if job.task else _NO_TASK
                 raise InputError(f"job {job.id!r}{f' (task {job.task!r})' if job.task else ''} has no estimate: {why}")
-            rows[key] = np.array([each.seconds for each in estimates], float)
+            rows[key] = np.array(estimates, float)
         scale = 1 if job.runtime_s is None else job.runtime_s
         if not float(rows[key].max()) * scale < _LONGEST_SECONDS:
             raise InputError(f"job {job.id!r} would run for centuries: check its runtime_s, its input and the scores")
