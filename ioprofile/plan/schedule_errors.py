@@ -42,7 +42,7 @@ def scatters(
     def errors(task: str, is_sized: bool) -> Iterator[float]:
         sized = [run for run in by_task[task] if is_sized and run.input_bytes is not None]
         for run in (sized or by_task[task])[-_RECENT_RUNS:]:
-            said = estimator.of_task(task, run.input_bytes if sized else None, named[run.node]).seconds
+            (said,) = estimator.seconds_on([named[run.node]], task, run.input_bytes if sized else None)
             if said and run.runtime_s:
                 yield math.log(run.runtime_s / said)
 
