@@ -46,6 +46,7 @@ def render(page: str) -> str:
     manpage.add_section("see also", ">", ",\n".join(rf"\fB{other}\fR(1)" for other in MODULES if other != page))
     figures = overhead_figures()
     text = re.sub(r"@(\w+\.\w+)@", lambda name: figures[name[1]], str(manpage))
+    text = text.replace("\n.SH COMMENTS\n", "\n.SH COMMANDS\n")  # the only epilog is the list of commands
     # A flag or a page's name must not be hyphenated.
     return text.replace("\n.SH NAME\n", "\n.nr HY 0\n.nh\n.ds AD l\n.ad l\n.SH NAME\n", 1)
 
