@@ -76,6 +76,26 @@ def test_one_size_allows_for_fixed_and_proportional_cost():
     assert said.low_seconds < 10 and said.high_seconds > 160 and "far extrapolation" in said.warning
 
 
+@pytest.mark.parametrize("count", [5, 20])
+def test_noise_among_close_sizes_does_not_run_away(count):
+    rng, estimates = random.Random(count), []
+    for _ in range(150):
+        sizes = [10**9 + rng.randrange(1000) for _ in range(count)]
+        runs = [TaskRecord("t", "home", size, 100 * rng.lognormvariate(0, 0.05)) for size in sizes]
+        estimates.append(estimate(runs, 1.5e9))
+    sloped = [said for said in estimates if said.basis.startswith("line") and not said.warning]
+    assert sloped and all(said.low_seconds < 110 and said.seconds < 500 for said in sloped)
+    assert sum(said.seconds > 1000 for said in estimates) <= 1
+
+
+def test_a_sure_slope_among_close_sizes_is_followed_with_a_warning():
+    index = 3e9
+    runs = [TaskRecord("t", "home", index + reads * 1e6, 10 + reads) for reads in (1, 2, 4, 8, 16)]
+    said = estimate(runs, index + 1e9)
+    assert said.seconds == pytest.approx(1010) and "far extrapolation" in said.warning
+    assert estimate(runs, index + 20e6).warning is None
+
+
 def test_without_sizes():
     assert "typical input" in estimate(LINE, None).warning
     said = estimate([run._replace(input_bytes=None) for run in LINE], 600)

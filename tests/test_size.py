@@ -125,6 +125,23 @@ def test_input_size_is_used_where_it_predicts():
     assert "input" not in size([each._replace(peak_memory_bytes=GIB) for each in records], input_bytes=2e9).basis
 
 
+@pytest.mark.parametrize("count", [4, 5, 10])
+def test_noise_among_close_inputs_does_not_run_away(count):
+    chance, sizes = random.Random(count), []
+    for _ in range(150):
+        runs = [each._replace(input_bytes=GIB + chance.randrange(1000)) for each in scattered(chance, count, 0.05)]
+        sizes.append(size(runs, input_bytes=1.5 * GIB))
+    wild = [each for each in sizes if each.memory_bytes > 4 * GIB or each.seconds > 86400]
+    assert len(wild) <= 2 and all("far beyond" in each.basis for each in wild)
+
+
+def test_a_sure_trend_among_close_inputs_is_followed_with_a_warning():
+    runs = [run(GIB + step * GIB, input_bytes=100 * GIB + step * GIB / 10) for step in range(6)]
+    far = size(runs, input_bytes=110 * GIB)
+    assert far.memory_bytes > 100 * GIB and "far beyond" in far.basis
+    assert "far beyond" not in size(runs, input_bytes=101 * GIB).basis
+
+
 def test_runs_too_few_for_a_trend_do_not_pass_for_constant_use():
     growing = [run(n * GIB, input_bytes=n * 1e9, disk_bytes=n * GIB) for n in (1, 2, 4)]
     assert size(growing, input_bytes=40e9).memory_bytes > 40 * GIB

@@ -21,7 +21,7 @@ from ioprofile.plan.estimate_task import TaskModel
 from ioprofile.plan.jobs import Job
 from ioprofile.text import counted, human_seconds, some
 
-FAR = 4  # times the largest input that has run, or a fraction of the smallest
+FAR = 4  # times the largest input that has run or its runtime, or a fraction of the smallest
 _RECENT_RUNS = 2000  # of a task on one node
 _ENOUGH_TASKS = 3  # for other tasks to correct a node's factor
 _WIDEST = math.log(1e6)
@@ -98,6 +98,8 @@ class Estimator:
         warnings = [transfer.warning] if transfer.warning else []
         if size > FAR * fitted.largest:
             warnings.append(f"far extrapolation: {size / fitted.largest:,.1f} times the largest input that has run")
+        elif size > fitted.largest and (growth := fitted.growth(size)) > FAR:
+            warnings.append(f"far extrapolation: {growth:,.1f} times the runtime of the largest input that has run")
         elif size * FAR < fitted.smallest:
             warnings.append(f"far extrapolation: 1/{fitted.smallest / size:,.0f} of the smallest input that has run")
         if not sized and input_bytes is not None:

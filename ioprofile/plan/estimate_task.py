@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 
 from ioprofile.plan import intervals
 from ioprofile.plan.estimate_methods import BySize, Model, Ratio, Runs
-from ioprofile.plan.regression import POSSIBLE_BEND, Curve, Floats, best_power, least_squares, line_or_median, varies
+from ioprofile.plan.regression import (
+    POSSIBLE_BEND,
+    Curve,
+    Floats,
+    best_power,
+    is_doubtful,
+    least_squares,
+    line_or_median,
+    varies,
+)
 
 _FOLDS = 12
 _MAX_REPLAYS = 600
@@ -42,12 +51,16 @@ class TaskModel:
         growth = beyond * (math.log(2) / 2 if self.has_one_size else intervals.PER_DOUBLING)
         return math.hypot(self._scatter(nearest), growth)
 
+    def growth(self, size: float) -> float:
+        """The runtime over that of the largest input."""
+        model = self.model
+        return model.seconds(size, model.home) / model.seconds(self.largest, model.home)
+
     def other_growth(self, size: float) -> tuple[float, float]:
         """Beyond the largest input: the least and the most that other curves through the runs give, over the model."""
         if size <= self.largest or not self._rivals:
             return 1, 1
-        model = self.model
-        growth = model.seconds(size, model.home) / model.seconds(self.largest, model.home)
+        growth = self.growth(size)
         ratios = [1, *(curve.at(size) / curve.at(self.largest) / growth for curve in self._rivals)]
         return min(ratios), max(ratios)
 
@@ -56,7 +69,7 @@ class TaskModel:
         """A slope or a bend that is too slight to be sure of among small inputs can decide a large one."""
         sizes, seconds, _ = self.model.groups[self.model.home]
         if not varies(sizes):
-            return []
+            return [Curve("flat", 1)] if is_doubtful(line_or_median(sizes, seconds).intercept, sizes, seconds) else []
         curves = (least_squares(sizes, seconds, power) for power in {1, best_power(sizes, seconds, POSSIBLE_BEND)})
         return [curve._replace(reach=math.inf) for curve in curves if curve.slope > 0]
 

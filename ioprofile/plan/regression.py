@@ -15,6 +15,8 @@ _EVIDENCE_ROUNDS = 30
 _POWERS = np.array([1, 0.5, 0.75, 1.25, 1.5, 2])
 _SIZES_FOR_A_BEND = 4  # one more than the curve has parameters
 _MEDIAN_ERROR = 1.86  # of normal values: times their median deviation, over the root of their number
+_CERTAIN = 3.1  # Fisher's z in standard errors, which noise reaches about one time in 1,000
+_DOUBTFUL_SPANS = 16  # how far a doubtful slope is followed, in ranges of the sizes that gave it
 _REACH = 4  # a bend may come from a cache filling up, and end with it
 # Likelihood ratios, as chi-squared, that runs on a line reach by chance in 5% and in 30% of cases.
 CLEAR_BEND, POSSIBLE_BEND = 3.84, 1.07
@@ -31,18 +33,22 @@ class Curve(NamedTuple):
     largest: float = 1
     power: float = 1
     reach: float = _REACH  # times the largest input; beyond it, a bend goes on as its tangent
+    trusted: float = math.inf  # beyond this size, it grows only in proportion
 
     def at(self, size: float) -> float:
+        if size > self.trusted:
+            return self.at(self.trusted) * size / self.trusted
         share = size / self.largest
         bent = min(share, self.reach)
         term = math.pow(bent, self.power) * (1 + self.power * (share / bent - 1))
         return max(self.intercept + self.slope * term, self.shortest * min(1, size / self.smallest))
 
     def over(self, sizes: Floats) -> Floats:
-        shares = sizes / self.largest
+        shares = np.minimum(sizes, self.trusted) / self.largest
         bent = np.minimum(shares, self.reach)
         terms = bent**self.power * (1 + self.power * (shares / bent - 1))
-        return np.maximum(self.intercept + self.slope * terms, self.shortest * np.minimum(1, sizes / self.smallest))
+        seconds = np.maximum(self.intercept + self.slope * terms, self.shortest * np.minimum(1, sizes / self.smallest))
+        return seconds * np.maximum(1, sizes / self.trusted)
 
 
 def varies(sizes: Floats) -> bool:
@@ -69,8 +75,17 @@ def line_or_median(sizes: Floats, seconds: Floats, bayesian: bool = False) -> Cu
     return least_squares(sizes, seconds, bayesian=bayesian)
 
 
+def is_doubtful(intercept: float, sizes: Floats, values: Floats) -> bool:
+    """Whether a line steeper than proportional may be noise. The closer the sizes, the steeper noise can make it."""
+    if intercept >= 0 or varies(sizes):
+        return False
+    return not is_correlated(sizes, values, math.tanh(_CERTAIN / math.sqrt(len(sizes) - 3)))
+
+
 def curve_or_median(sizes: Floats, seconds: Floats) -> Curve:
     line = line_or_median(sizes, seconds)
+    if is_doubtful(line.intercept, sizes, seconds):
+        return line._replace(trusted=line.largest + _DOUBTFUL_SPANS * (line.largest - line.smallest))
     if line.slope and (power := best_power(sizes, seconds, CLEAR_BEND)) != 1:
         return bent if (bent := least_squares(sizes, seconds, power)).slope > 0 else line
     return line

@@ -29,6 +29,7 @@ LEAST_BYTES = 64 << 20
 
 _MIB = 1 << 20
 _FAR = 2.0  # times the largest input on record
+_FAR_USE = 4.0  # times what that input needs, which a steep trend through close inputs reaches sooner
 # A limit is exceeded once in so many runs, and lies between these multiples of the record.
 _SAFE_RUNS = 1000
 _SAFE_MARGINS = {TIME: (1.5, 5.0), DISK: (1.1, 2.0)}
@@ -164,10 +165,13 @@ class Sizer:
         parts = [counted(len(runs.finished), "run") if runs.finished else "lower bounds only"]
         if runs.failed:
             parts.append(f"{len(runs.failed):,} failed")
-        if any(self._sample(job, runs, field).trend for field in (MEMORY, DISK, TIME)):
+        trends = [trend for field in (MEMORY, DISK, TIME) if (trend := self._sample(job, runs, field).trend)]
+        if trends:
             parts.append("by input size")
-        if job.input_bytes and runs.largest_input and job.input_bytes > _FAR * runs.largest_input:
-            parts.append(f"input {FAR_INPUT} ({job.input_bytes / runs.largest_input:,.1f}x)")
+        if job.input_bytes and runs.largest_input:
+            beyond = job.input_bytes / runs.largest_input
+            if beyond > _FAR or any(trend.at(job.input_bytes) > _FAR_USE * trend.at(trend.largest) for trend in trends):
+                parts.append(f"input {FAR_INPUT} ({beyond:,.1f}x)")
         if job.input_bytes is None and runs.grows_with_input:
             parts.append(f"{UNKNOWN_INPUT} {human_bytes(runs.largest_input or 0)}")
         if kept:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ioprofile.plan.size_tail import Floats
+from ioprofile.plan.regression import Floats, is_doubtful
 
 _LEAST_RUNS = 4
 _LEAST_INPUTS = 3
@@ -40,7 +40,8 @@ def fit_trend(inputs: Floats, values: Floats) -> tuple[Trend, Floats] | None:
     fits = []
     with np.errstate(all="ignore"):
         base, slope, predicted = _line(shares, values, (values.min() / values) ** 2)
-        if slope > 0 and base + slope * shares.min() > 0 and (predicted > 0).all():
+        is_positive = slope > 0 and base + slope * shares.min() > 0 and (predicted > 0).all()
+        if is_positive and not is_doubtful(base, inputs, values):
             fits.append((Trend(base, slope, 1, smallest, largest), values / predicted))
         base, slope, predicted = _line(np.log(shares), logs, np.ones(len(logs)))
         if 0 < slope <= _STEEPEST:
