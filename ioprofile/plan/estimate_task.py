@@ -43,18 +43,17 @@ class TaskModel:
 
     def half_width(self, size: float) -> float:
         """On a node where the task has run."""
-        model, nearest = self.model, min(max(size, self.smallest), self.largest)
-        beyond = model.doublings_beyond(size)
+        beyond = self.model.doublings_beyond(size)
         if beyond:  # a steep line through close sizes goes further in time than in size
-            beyond = max(beyond, abs(math.log2(model.seconds(size, model.home) / model.seconds(nearest, model.home))))
+            beyond = max(beyond, abs(math.log2(self.growth(size))))
         # With one size, the interval reaches from a fixed cost to a proportional one.
-        growth = beyond * (math.log(2) / 2 if self.has_one_size else intervals.PER_DOUBLING)
-        return math.hypot(self._scatter(nearest), growth)
+        widening = beyond * (math.log(2) / 2 if self.has_one_size else intervals.PER_DOUBLING)
+        return math.hypot(self._scatter(self._nearest(size)), widening)
 
     def growth(self, size: float) -> float:
-        """The runtime over that of the largest input."""
+        """The runtime over that of the nearest size within those that have run."""
         model = self.model
-        return model.seconds(size, model.home) / model.seconds(self.largest, model.home)
+        return model.seconds(size, model.home) / model.seconds(self._nearest(size), model.home)
 
     def other_growth(self, size: float) -> tuple[float, float]:
         """Beyond the largest input: the least and the most that other curves through the runs give, over the model."""
@@ -63,6 +62,9 @@ class TaskModel:
         growth = self.growth(size)
         ratios = [1, *(curve.at(size) / curve.at(self.largest) / growth for curve in self._rivals)]
         return min(ratios), max(ratios)
+
+    def _nearest(self, size: float) -> float:
+        return min(max(size, self.smallest), self.largest)
 
     @cached_property
     def _rivals(self) -> list[Curve]:
