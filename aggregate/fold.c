@@ -26,16 +26,25 @@ static inline bool same_key(const Key *a, const Key *b) {
 
 static inline uint32_t tag_of(uint64_t hash) { return hash >> 32 & ~ROW_BITS; }
 
+/*
+ * Files are numbered as they come, so the like rows of sixteen files in a row share a line of the
+ * cache. A search therefore steps over a whole line, and not through its neighbours.
+ */
+#define NEIGHBOUR_BITS 4
+#define SEARCH_STEP ((1 << NEIGHBOUR_BITS) + 1)
+
 static inline uint64_t hash_of(const Key *key) {
     /* Field by field: wider loads would wait for the narrow stores that have just made the key. */
-    uint64_t hash = mix((uint64_t)key->name << 32 ^ (uint64_t)key->error << 16 ^ key->call << 2 ^ key->direction, 0);
-    return mix(hash, (uint64_t)key->tid << 32 ^ (uint64_t)key->interval << 20 ^ (uint64_t)key->latency << 10 ^ key->size);
+    uint64_t hash = mix((uint64_t)(key->name >> NEIGHBOUR_BITS) << 32 ^ (uint64_t)key->error << 16 ^ key->call << 2 ^ key->direction, 0);
+    hash = mix(hash, (uint64_t)key->tid << 32 ^ (uint64_t)key->interval << 20 ^ (uint64_t)key->latency << 10 ^ key->size);
+    uint64_t neighbour = key->name & ((1 << NEIGHBOUR_BITS) - 1);
+    return hash ^ neighbour ^ neighbour << (64 - NEIGHBOUR_BITS);
 }
 
 static inline Row *row_at(const Fold *fold, uint32_t entry) { return (Row *)fold->rows.data + (entry & ROW_BITS) - 1; }
 
 static inline uint32_t *index_slot(const Fold *fold, const Key *key, uint64_t hash) {
-    for (uint64_t place = hash;; place++) {
+    for (uint64_t place = hash;; place += SEARCH_STEP) {
         uint32_t *slot = &fold->index[place & (fold->capacity - 1)];
         if (!*slot || ((*slot & ~ROW_BITS) == tag_of(hash) && same_key(&row_at(fold, *slot)->key, key))) return slot;
     }

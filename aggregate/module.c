@@ -6,6 +6,7 @@
 
 typedef struct {
     PyObject_HEAD PyObject *identify;
+    PyObject *files, *prefixes; /* See list_plain_files. */
     bool usable; /* false after a failure, which leaves the state half changed */
     Scanner scanner;
 } Object;
@@ -20,8 +21,29 @@ typedef struct {
         return failure;                                                                   \
     }
 
+static bool is_plain_file(const Object *self, Text name, Hint hint) {
+    if (!self->files || hint > HINT_FILE || first_of(name) != '/') return false;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(self->prefixes); i++) {
+        char *prefix;
+        Py_ssize_t length;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(self->prefixes, i), &prefix, &length)) return false;
+        if (starts_with(name, (Text){prefix, prefix + length})) return false;
+    }
+    return true;
+}
+
+static int32_t append_file(Scanner *s, PyObject *files, Text name) {
+    PyObject *text = PyUnicode_DecodeUTF8(name.at, length_of(name), "surrogateescape");
+    bool failed = !text || PyList_Append(files, text);
+    Py_XDECREF(text);
+    if (failed) longjmp(s->heap.on_failure, 1);
+    return PyList_Size(files) - 1;
+}
+
 static int32_t identify(Scanner *s, Text name, Hint hint) {
     Object *self = (Object *)((char *)s - offsetof(Object, scanner));
+    if (is_plain_file(self, name, hint)) return append_file(s, self->files, name);
+    if (PyErr_Occurred()) longjmp(s->heap.on_failure, 1);
     PyObject *answer = PyObject_CallFunction(self->identify, "y#i", name.at, (Py_ssize_t)length_of(name), hint);
     long id = answer ? PyLong_AsLong(answer) : UNKNOWN;
     Py_XDECREF(answer);
@@ -72,8 +94,19 @@ static void dealloc(Object *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     heap_clear(&self->scanner.heap);
     Py_XDECREF(self->identify);
+    Py_XDECREF(self->files);
+    Py_XDECREF(self->prefixes);
     PyObject_Free(self);
     Py_DECREF(type);
+}
+
+static PyObject *list_plain_files(Object *self, PyObject *args) {
+    PyObject *files, *prefixes;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &files, &PyTuple_Type, &prefixes)) return NULL;
+    if (self->files) return PyErr_Format(PyExc_RuntimeError, "there is a list already");
+    self->files = Py_NewRef(files);
+    self->prefixes = Py_NewRef(prefixes);
+    Py_RETURN_NONE;
 }
 
 static PyObject *feed(Object *self, PyObject *args) {
@@ -312,7 +345,7 @@ static PyMethodDef methods[] = {
     METHOD(held, METH_NOARGS),            METHOD(declare_start, METH_VARARGS),
     METHOD(take_namings, METH_NOARGS),    METHOD(unfinished, METH_NOARGS),
     METHOD(left_out, METH_NOARGS),        METHOD(declare_call, METH_VARARGS),
-    METHOD(take_columns, METH_VARARGS),
+    METHOD(take_columns, METH_VARARGS),   METHOD(list_plain_files, METH_VARARGS),
     {0},
 };
 

@@ -108,7 +108,7 @@ class Capture:
         A row stands for `count` calls, keys may repeat, and what is unknown is <NA>.
         """
         self._require_calls()
-        rows = self._table.rows
+        rows = list(self._table.rows)  # A large table would make its rows anew for each column.
         columns = {}
         for name, dtype in _COLUMNS.items():
             cell_of = _CELLS.get(name, attrgetter(name))
@@ -226,7 +226,8 @@ class Capture:
         require_answer(table, view)
         if view.detail & _BUCKETS:
             table = replace(table, rows=table.also[_KEYS | _BUCKETS])
-        return pivot(table, view)
+        result = pivot(table, view)
+        return replace(result, groups=list(result.groups))  # Each column reads them all.
 
 
 def _frame(records: Iterable[Mapping[str, Any]], types: dict[str, Any]) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What a capture leaves out, as notes that each end in a remedy."""
 
+from ioprofile.aggregate.columns import values_of
 from ioprofile.aggregate.table import CallsTable, Coverage, InFlight, Query
 from ioprofile.text import counted, human_seconds
 
@@ -75,7 +76,7 @@ def _left_out_notes(table: CallsTable) -> list[str]:
     seconds = sum(left_out.values())
     if not seconds:
         return []
-    share = seconds / (seconds + sum(row.seconds or 0 for row in table.rows))
+    share = seconds / (seconds + sum(filter(None, values_of(table.rows, "seconds"))))
     if share < _LEFT_OUT_SHARE:
         return []
     longest = sorted(left_out, key=lambda call: -left_out[call])

@@ -8,18 +8,16 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
-from operator import add
 from typing import Any
 
 from ioprofile.aggregate import frames, kinds, limits, overflow, packing
-from ioprofile.aggregate.buckets import coarse, coarse_interval, lower_bound
 from ioprofile.aggregate.device.frames import DEVICE_ROWS
 from ioprofile.aggregate.device.reader import DeviceReader
 from ioprofile.aggregate.device.table import OTHER_PROCESSES
 from ioprofile.aggregate.facts import ThreadFacts, checked, with_facts
-from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, Task, errno_name
+from ioprofile.aggregate.fold import Fold, Legend, split_waits
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Event, Query, Row, errno_name
 from ioprofile.errors import CannotAnswerError, InputError
-from ioprofile.system.syscalls import DIRECTIONS
 from ioprofile.versions import require_readable
 
 _REMEMBERED_NAMES = 1 << 19
@@ -31,9 +29,6 @@ _EBADF = 9
 _MAX_BUCKET = 1024
 _KINDS = frames.FACTS, frames.NAMES, frames.STACKS, frames.ROWS, frames.EVENTS, DEVICE_ROWS
 _DAMAGE = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError, struct.error)
-
-_Key = tuple[int, int, int, str, int, float | None, int, int, int, str | None, str | None]
-_NO_TASK = Task(0, 0, None)
 
 
 class FramedReader:
@@ -145,7 +140,7 @@ class _Capture:
         self._threads = ThreadFacts(query)
         self._devices = DeviceReader(query)
         self._spooled: list[Callable[[], Sequence[Row]]] = []
-        self._folds = [_Fold(detail, self._threads.processes) for detail in query.folds]
+        self._folds = [Fold(detail, self._threads.processes) for detail in query.folds]
         self._all_calls: list[str] = []
         self._sums, self._event = frames.SUMS, frames.EVENT
         self._last_second = -1
@@ -154,10 +149,12 @@ class _Capture:
     def size(self) -> int:
         """The number of rows held.
 
-        Stacks and notes stay in memory as long as rows do, so they count too.
+        Stacks and notes stay in memory as long as rows do, so they count too. Rows in columns take
+        little memory, so each fold may have as many of them as the limit allows.
         """
         beside_rows = len(self._stacks) + len(self._coverage.notes) + len(self._threads) + len(self._devices)
-        return sum(map(len, self._folds)) + beside_rows
+        loose = sum(fold.loose_rows for fold in self._folds)
+        return max(loose, *(fold.rows_in_columns for fold in self._folds)) + beside_rows
 
     def read(self, kind: bytes, payload: bytes) -> None:
         if kind == frames.FACTS:
@@ -254,6 +251,8 @@ class _Capture:
             fold.add(second, rows)
             if self._is_bounded:
                 fold.make_room(self._note_once)
+            elif not (self._query.spool and fold is self._folds[-1]):
+                fold.compact()
 
     @property
     def _is_bounded(self) -> bool:
@@ -270,16 +269,13 @@ class _Capture:
 
     def _put_rows_aside(self) -> None:
         spool, fold = self._query.spool, self._folds[-1]
-        if spool and len(fold) >= spool.max_rows:
-            stored = spool.put(marshal.dumps(fold.take()))
-            self._spooled.append(lambda: self._rows_of(fold, marshal.loads(stored())))
+        if spool and fold.loose_rows >= spool.max_rows:
+            stored = spool.put(marshal.dumps(fold.take_sums()))
+            self._spooled.append(lambda: fold.rows_of(marshal.loads(stored()), self._legend))
 
-    def _rows_of(self, fold: "_Fold", sums: dict[_Key, Sequence[int]]) -> list[Row]:
-        rows = fold.rows_of(sums, self._calls, self._stacks, self.facts.get("jumps", True))
-        if self._coverage.is_sampled:
-            # A sampled capture has the number of samples where others have the number of calls.
-            return [row._replace(count=0, bytes=0, samples=row.count) for row in rows]
-        return rows
+    @property
+    def _legend(self) -> Legend:
+        return Legend(self._calls, self._stacks, self.facts.get("jumps", True), self._coverage.is_sampled)
 
     def _leave_out(self, call: str, seconds: float) -> None:
         left_out = self._coverage.left_out
@@ -314,120 +310,10 @@ class _Capture:
         ]  # fmt: skip
 
     def take(self) -> CallsTable:
-        rows, *others = (self._rows_of(fold, fold.take()) for fold in self._folds)
+        rows, *others = (fold.take_rows(self._legend) for fold in self._folds)
         last_second = max(self._last_second, self._devices.last_second)
         coverage = replace(self._coverage, duration_seconds=last_second + 1 or None)
         also: dict[Detail, Sequence[Row]] = dict(zip(self._query.also, others, strict=True))
         table = CallsTable(rows, coverage, self.facts.get("started"), also, device=self._devices.take())
         table.spooled = self._spooled
         return with_facts(self._threads.take_into(table), self.facts)
-
-
-def split_waits(nanoseconds: int, waits: Sequence[int]) -> tuple[float, ...]:
-    """Return the seconds of each wait, adjusted to add up to the call's time.
-
-    The kernel measures them with several clocks, so the raw figures may exceed it.
-    """
-    named = waits[:-1]
-    explained = sum(named)
-    if explained > max(nanoseconds, 0):
-        return *(wait * nanoseconds / explained / 1e9 for wait in named), 0.0
-    return *(wait / 1e9 for wait in named), (nanoseconds - explained) / 1e9
-
-
-class _Fold:
-    """Adds up the kernel's rows under the keys that one Detail keeps."""
-
-    def __init__(self, detail: Detail, processes: dict[int, Task]) -> None:
-        self._processes = processes
-        self._detail = detail
-        self._sums: dict[_Key, Sequence[int]] = {}
-        self._max_keys = overflow.MAX_KEYS
-
-    def __len__(self) -> int:
-        return len(self._sums)
-
-    def add(self, second: int, rows: list[tuple[str, tuple[int, ...], tuple[int, ...]]]) -> None:
-        threads = Detail.THREADS in self._detail
-        latencies = Detail.LATENCIES in self._detail
-        sizes = Detail.SIZES in self._detail
-        stacks = Detail.STACKS in self._detail
-        is_coarse = Detail.COARSE in self._detail
-        any_file = Detail.ANY_FILE in self._detail
-        commands = Detail.COMMANDS in self._detail
-        cgroups = Detail.CGROUPS in self._detail
-        command = cgroup = None
-        keeps_process = threads
-        interval = None
-        if Detail.INTERVALS in self._detail:
-            interval = coarse_interval(second) if is_coarse else second
-        for name, (_, stack, pid, tid, call, error, latency, size), sums in rows:
-            if is_coarse:
-                latency = coarse(latency)
-                size = coarse(size)
-            if commands or cgroups:
-                task = self._processes.get(pid, _NO_TASK)
-                command = task.command if commands else None
-                cgroup = task.cgroup if cgroups else None
-                # A process whose name has not come yet keeps its number, to be named at the end.
-                keeps_process = threads or task is _NO_TASK
-            key = (
-                pid if keeps_process else 0,
-                tid if threads and pid else 0,
-                call,
-                "" if any_file else name,
-                error,
-                interval,
-                latency if latencies else -1,
-                size if sizes else -1,
-                stack if stacks else 0,
-                command,
-                cgroup,
-            )
-            before = self._sums.get(key)
-            self._sums[key] = tuple(map(add, before, sums)) if before else sums
-
-    def make_room(self, note: Callable[[str], None]) -> None:
-        if len(self._sums) > self._max_keys:
-            self._sums = overflow.with_room(self._sums, note)
-            # Keys that differ in interval, bucket or stack cannot be merged, so the table may stay
-            # large. The limit is raised so that this does not cause a pass for every frame.
-            self._max_keys = max(overflow.MAX_KEYS, 2 * len(self._sums))
-
-    def take(self) -> dict[_Key, Sequence[int]]:
-        sums, self._sums = self._sums, {}
-        return sums
-
-    def rows_of(
-        self,
-        sums: dict[_Key, Sequence[int]],
-        calls: list[str | None],
-        stacks: dict[int, tuple[str, ...]],
-        knows_jumps: bool,
-    ) -> list[Row]:
-        has_jumps = knows_jumps and Detail.JUMPS in self._detail
-        return [
-            Row(
-                pid or None,
-                tid or None,
-                calls[call >> 2] or "",
-                DIRECTIONS[call & 3],
-                name,
-                errno_name(error),
-                interval,
-                lower_bound(latency),
-                lower_bound(size),
-                stacks.get(stack),
-                count,
-                moved,
-                nanoseconds / 1e9,
-                None if device_unknown else device_bytes,
-                jumps if has_jumps and call & 3 else None,
-                split_waits(nanoseconds, waits) if waits else None,
-                command,
-                cgroup,
-            )
-            for (pid, tid, call, name, error, interval, latency, size, stack, command, cgroup), (
-                count, moved, nanoseconds, device_bytes, device_unknown, jumps, *waits,
-            ) in sums.items()
-        ]  # fmt: skip

@@ -5,6 +5,8 @@ import re
 from ioprofile.errors import UsageError
 from ioprofile.system.syscalls import CALLS, FAMILIES
 
+# Each name that is not storage begins with one of these.
+NOT_STORAGE_PREFIXES = ("/memfd:", "/SYSV", "/[aio]", "/dev/")
 _NOT_STORAGE = re.compile(
     r"/memfd:|/SYSV[0-9a-f]{8}$|/\[aio\]$|/dev/(?:null|zero|full|u?random|console|kmsg|ptmx|fuse|kvm|std(?:in|out|err)"
     r"|tty[^/]*|(?:pts|fd|net|input|snd|dri)/.*)$"
@@ -16,7 +18,7 @@ _RUNTIME_SUPPORT = re.compile(
 
 def may_be_storage(path: str) -> bool:
     """Return False for the well-known terminals, pseudo-devices and memory objects."""
-    return not _NOT_STORAGE.match(path)
+    return not (path.startswith(NOT_STORAGE_PREFIXES) and _NOT_STORAGE.match(path))
 
 
 def is_mapped_data(path: str) -> bool:

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
-from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Row, Sighting, ThreadTime
-
-_Timed = TypeVar("_Timed", Row, ThreadTime)
+from ioprofile.aggregate.columns import changed_rows, joined_rows
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, Row, Sighting, ThreadTime, changed_batches
 
 
 def merge(tables: list[CallsTable]) -> CallsTable:
@@ -15,8 +13,8 @@ def merge(tables: list[CallsTable]) -> CallsTable:
         return tables[0]
     dates = [table.started for table in tables if table.started is not None]
     started = min(dates) if len(dates) == len(tables) else None
-    rows: list[Row] = []
-    also: dict[Detail, list[Row]] = {detail: [] for detail in tables[0].also}
+    rows: list[Sequence[Row]] = []
+    also: dict[Detail, list[Sequence[Row]]] = {detail: [] for detail in tables[0].also}
     times: list[ThreadTime] = []
     sightings: list[Sighting] = []
     spooled = []
@@ -27,12 +25,12 @@ def merge(tables: list[CallsTable]) -> CallsTable:
             offset = table.started - started
         end = offset + (table.coverage.duration_seconds or 0)
         spans.append((offset, end))
-        rows += _later(table.rows, offset)
-        spooled += table.changed_spooled(partial(_later, seconds=offset))
-        times += _later(table.times, offset)
+        rows.append(_later(table.rows, offset))
+        spooled += changed_batches(table.spooled, partial(_later, seconds=offset))
+        times += [each._replace(interval=_plus(each.interval, offset)) for each in table.times]
         sightings += [each._replace(start=each.start + offset) for each in table.sightings]
         for detail, more in table.also.items():
-            also[detail] += _later(more, offset)
+            also[detail].append(_later(more, offset))
     parts = [table.coverage for table in tables]
     timed = all(table.coverage.duration_seconds is not None or not table.rows for table in tables)
     coverage = Coverage(
@@ -56,7 +54,8 @@ def merge(tables: list[CallsTable]) -> CallsTable:
     )
     if any(part.is_sampled for part in parts):
         coverage.samples = sum(part.samples or 0 for part in parts)
-    merged = CallsTable(rows, coverage, started, dict(also), _all_mounts(tables), _total_accounted(tables))
+    folds = {detail: joined_rows(parts) for detail, parts in also.items()}
+    merged = CallsTable(joined_rows(rows), coverage, started, folds, _all_mounts(tables), _total_accounted(tables))
     merged.times, merged.spooled = times, spooled
     _join_devices(merged, tables, [begin for begin, _ in spans])
     merged.clock = started
@@ -72,6 +71,7 @@ def merge(tables: list[CallsTable]) -> CallsTable:
         merged.in_flight += table.in_flight
         merged.cpu_quotas += table.cpu_quotas
         merged.stopped += table.stopped
+        merged.unplaced_seconds += table.unplaced_seconds
     return merged
 
 
@@ -118,8 +118,12 @@ def _total_accounted(tables: list[CallsTable]) -> dict[str, int] | None:
     return total
 
 
-def _later(rows: Sequence[_Timed], seconds: float) -> list[_Timed]:
-    return [row if row.interval is None else row._replace(interval=row.interval + seconds) for row in rows]
+def _later(rows: Sequence[Row], seconds: float) -> Sequence[Row]:
+    return changed_rows(rows, ["interval"], lambda interval: (_plus(interval, seconds),))
+
+
+def _plus(interval: float | None, seconds: float) -> float | None:
+    return None if interval is None else interval + seconds
 
 
 def _time_covered(spans: list[tuple[float, float]]) -> float:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ioprofile.aggregate.table import CallsTable, Detail, Query, Row, Task
+from ioprofile.aggregate.columns import changed_rows
+from ioprofile.aggregate.table import CallsTable, Detail, Query, Row, Task, changed_batches
 
 
 def name_rows(table: CallsTable, query: Query) -> CallsTable:
@@ -15,7 +16,7 @@ def name_rows(table: CallsTable, query: Query) -> CallsTable:
     processes = {task.process: task for task in table.tasks.values()}
     table.rows = _named(table.rows, query.detail, processes)
     table.also = {detail: _named(rows, detail, processes) for detail, rows in table.also.items()}
-    table.spooled = table.changed_spooled(lambda rows: _named(rows, query.folds[-1], processes))
+    table.spooled = changed_batches(table.spooled, lambda rows: _named(rows, query.folds[-1], processes))
     return table
 
 
@@ -24,14 +25,15 @@ def _named(rows: Sequence[Row], detail: Detail, processes: dict[int, Task]) -> S
         return rows
     commands, cgroups = Detail.COMMANDS in detail, Detail.CGROUPS in detail
     threads = Detail.THREADS in detail
-    named = []
-    for row in rows:
-        task = processes.get(row.process or 0)
-        if task and commands and row.command is None:
-            row = row._replace(command=task.command)
-        if task and cgroups and row.cgroup is None:
-            row = row._replace(cgroup=task.cgroup)
-        if not threads and row.process is not None:
-            row = row._replace(process=None, thread=None)
-        named.append(row)
-    return named
+
+    def named(process: int | None, thread: int | None, command: str | None, cgroup: str | None) -> tuple[object, ...]:
+        task = processes.get(process or 0)
+        if task and commands and command is None:
+            command = task.command
+        if task and cgroups and cgroup is None:
+            cgroup = task.cgroup
+        if not threads and process is not None:
+            process = thread = None
+        return process, thread, command, cgroup
+
+    return changed_rows(rows, ("process", "thread", "command", "cgroup"), named)

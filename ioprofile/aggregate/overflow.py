@@ -20,7 +20,7 @@ THREADS_NOTE = (
     "there were too many threads to remember, so those that ended first have lost their names under -g pid "
     f"and -g process, and are one thread of {OTHER_PROCESSES} in the ledger"
 )
-# These are indexes into the key and the sums of framed.py.
+# These are indexes into the key and the sums of fold.py.
 _PROCESS, _THREAD, _FILE, _COMMAND, _CGROUP = 0, 1, 3, 9, 10
 _NANOSECONDS = 2
 

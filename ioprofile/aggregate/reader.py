@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import chain
+from itertools import chain, compress
 from typing import TYPE_CHECKING
 
 from ioprofile.aggregate import limits, ranges
+from ioprofile.aggregate.columns import values_of
 from ioprofile.aggregate.magic import MAGIC
 from ioprofile.aggregate.merge import merge
 from ioprofile.aggregate.names import name_rows
@@ -242,7 +243,8 @@ def _lacks_a_process(table: CallsTable) -> bool:
     if table.accounted is None:
         return False
     for counter, calls in _ACCOUNTED_CALLS.items():
-        bytes_in_rows = sum(row.bytes for row in table.rows if row.call in calls)
+        is_counted = map(calls.__contains__, values_of(table.rows, "call"))
+        bytes_in_rows = sum(compress(values_of(table.rows, "bytes"), is_counted))
         if bytes_in_rows > 2 * table.accounted[counter]:
             return True
     return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 from errno import errorcode
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ioprofile.clock import Moment
 from ioprofile.system.syscalls import family_of, is_on_request
@@ -313,6 +313,7 @@ class CallsTable:
     sightings: list[Sighting] = field(default_factory=list)  # from every snapshot
     cpu_quotas: list[CpuQuota] = field(default_factory=list)  # only those that throttled the target
     stopped: list[int] = field(default_factory=list)  # the processes that were stopped at the end
+    unplaced_seconds: float = 0  # the notable time in sleeps that none of a sampler's samples caught
     # Each function returns a batch of the rows that went to Query.spool. The newest rows of that
     # fold stay in memory with the other folds.
     spooled: list[Callable[[], Sequence[Row]]] = field(default_factory=list)
@@ -322,14 +323,6 @@ class CallsTable:
         for batch in self.spooled:
             yield from batch()
         yield from [self.rows, *self.also.values()][-1]
-
-    def changed_spooled(self, change: Callable[[Sequence[Row]], Sequence[Row]]) -> list[Callable[[], Sequence[Row]]]:
-        """`spooled`, with a change that is made to each batch when it is read."""
-
-        def changed(batch: Callable[[], Sequence[Row]]) -> Callable[[], Sequence[Row]]:
-            return lambda: change(batch())
-
-        return list(map(changed, self.spooled))
 
     @property
     def size(self) -> int:
@@ -343,3 +336,17 @@ class CallsTable:
     def is_of_devices(self) -> bool:
         """Whether the capture is of devices alone, and so says nothing of calls."""
         return self.device is not None and self.device.is_alone
+
+
+_Batch = TypeVar("_Batch")
+
+
+def changed_batches(
+    batches: list[Callable[[], _Batch]], change: Callable[[_Batch], _Batch]
+) -> list[Callable[[], _Batch]]:
+    """A table's `spooled`, with a change that is made to each batch when it is read."""
+
+    def changed(batch: Callable[[], _Batch]) -> Callable[[], _Batch]:
+        return lambda: change(batch())
+
+    return list(map(changed, batches))

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ioprofile.aggregate.columns import rows_at
+from ioprofile.aggregate.columns import rows_at, values_of
 from ioprofile.aggregate.table import CallsTable
-from ioprofile.analysis.pivot import Key, Totals, View, key_function
+from ioprofile.analysis.group_figures import AMOUNTS, joined_ranges
+from ioprofile.analysis.pivot import Key, Totals, View, keys_of
 
-_AMOUNTS = {"times": "seconds", "count": "count", "sizes": "bytes"}
 _CELLS_AT_ONCE = 4096
 
 
@@ -27,10 +26,10 @@ class OrderedCells:
         self._tables = tables
         keys: set[Key] = set()
         for table in tables:
-            keys.update(map(key_function(table, view), table.rows))
+            keys.update(keys_of(table, view))
         self._keys = sorted(keys, key=str)
         del keys
-        self._calls = sorted({row.call for table in tables for row in table.rows})
+        self._calls = sorted({call for table in tables for call in values_of(table.rows, "call")})
         cells_of_rows = self._cells_of_rows(view)
         cells = np.concatenate(cells_of_rows)
         cells.sort()
@@ -38,7 +37,7 @@ class OrderedCells:
         change = np.zeros(len(cells))
         for sign, table, own, divisor in zip((-1, 1), tables, cells_of_rows, divisors, strict=True):
             # An unknown amount becomes NaN, and so does its change.
-            amounts = np.fromiter(map(attrgetter(_AMOUNTS[view.cell]), table.rows), np.float64, len(own))
+            amounts = np.fromiter(values_of(table.rows, AMOUNTS[view.cell]), np.float64, len(own))
             change += np.bincount(cells.searchsorted(own), amounts, len(cells)) / (sign * (divisor or np.nan))
         np.nan_to_num(change, copy=False)
         np.negative(np.abs(change, out=change), out=change)
@@ -65,17 +64,15 @@ class OrderedCells:
         ranks = {call: rank for rank, call in enumerate(self._calls)}
         cells = []
         for table in self._tables:
-            key_of = key_function(table, view)
-            numbers = (starts[key_of(row)] + ranks[row.call] for row in table.rows)
+            pairs = zip(keys_of(table, view), values_of(table.rows, "call"), strict=True)
+            numbers = (starts[key] + ranks[call] for key, call in pairs)
             cells.append(np.fromiter(numbers, np.int64, len(table.rows)))
         return cells
 
     def _totals(self, side: int, cells: NDArray[np.int64]) -> Iterator[Totals]:
-        firsts = self._sorted_cells[side].searchsorted(cells, "left")
-        lengths = self._sorted_cells[side].searchsorted(cells, "right") - firsts
-        # This concatenates the ranges of indexes of all the cells.
-        sorted_places = np.repeat(firsts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
-        rows = rows_at(self._tables[side].rows, self._row_orders[side][sorted_places].tolist())
+        ends = self._sorted_cells[side].searchsorted(cells, "right")
+        lengths = ends - self._sorted_cells[side].searchsorted(cells, "left")
+        rows = rows_at(self._tables[side].rows, self._row_orders[side][joined_ranges(ends, lengths)].tolist())
         for length in lengths.tolist():
             totals = Totals()
             for row in islice(rows, length):

@@ -7,13 +7,13 @@ from functools import cache, lru_cache
 from operator import add, attrgetter
 from typing import TYPE_CHECKING, TypeVar
 
-from ioprofile.aggregate.columns import ColumnRows
+from ioprofile.aggregate.columns import Coded, ColumnRows, values_of
 from ioprofile.aggregate.table import CallsTable, Detail, Row, Task
 from ioprofile.errors import CannotAnswerError, UsageError
 from ioprofile.system.syscalls import column_order
 
 if TYPE_CHECKING:
-    from ioprofile.analysis.file_figures import FileFigures
+    from ioprofile.analysis.group_figures import GroupFigures
     from ioprofile.analysis.objects import Objects
     from ioprofile.analysis.roles import Roles
 
@@ -30,6 +30,8 @@ _DETAIL_OF = {
     "command": Detail.COMMANDS,
     "cgroup": Detail.CGROUPS,
 }
+# These groups are a field of the row as it stands.
+_FIELD_OF = {"filename": "filename", "pid": "thread", "process": "process", "command": "command", "cgroup": "cgroup"}
 _GROUPS_AT_ONCE = 1024
 
 Part = str | int | None
@@ -187,11 +189,8 @@ class View:
         return fields
 
     def shown(self, key: Key) -> dict[str, Part]:
-        """The fields for a table, where a cgroup goes by its short name if it has one."""
-        fields = self.fields(key)
-        if "cgroup" in fields:
-            fields["cgroup"] = _cgroup_name(fields["cgroup"]) or fields["cgroup"]
-        return fields
+        """The fields for a table."""
+        return {group: shown_part(group, part) for group, part in self.fields(key).items()}
 
     @property
     def detail(self) -> Detail:
@@ -224,6 +223,11 @@ class View:
         return amount / totals.count if totals.count else 0
 
 
+def shown_part(group: str, part: Part) -> Part:
+    """In a table, a cgroup goes by its short name if it has one."""
+    return (_cgroup_name(part) or part) if group == "cgroup" else part
+
+
 def _cgroup_name(path: Part) -> str | None:
     from ioprofile.system.cgroup_names import cgroup_name
 
@@ -239,8 +243,8 @@ class Pivot:
     groups: Sequence[Group]
     omitted: int = 0  # groups below the top
     tasks: dict[int, Task] = field(default_factory=dict)  # the names that go with IDs
-    # For very many files, this is a quicker way to get every cell.
-    figures: "FileFigures | None" = None
+    # For very many groups, this is a quicker way to get every cell.
+    figures: "GroupFigures | None" = None
 
 
 def pivot(table: CallsTable, view: View) -> Pivot:
@@ -248,8 +252,8 @@ def pivot(table: CallsTable, view: View) -> Pivot:
 
     Unknown times stay None: `require_answer` refuses them where a figure is needed.
     """
-    if isinstance(table.rows, ColumnRows) and view.group_by == "filename":
-        return _pivot_of_many_files(table.rows, view, table.tasks)
+    if isinstance(table.rows, ColumnRows) and "filename" in view.keys:
+        return _pivot_of_many_files(table, table.rows, view)
     groups = _grouped(table.rows, key_function(table, view))
     ordered = sorted(groups.values(), key=lambda group: (-(view.value(group.total) or 0), str(group.key)))
     shown = ordered[: view.top]
@@ -257,22 +261,25 @@ def pivot(table: CallsTable, view: View) -> Pivot:
     return Pivot(view, calls, shown, len(ordered) - len(shown), table.tasks)
 
 
-def _pivot_of_many_files(rows: ColumnRows, view: View, tasks: dict[int, Task]) -> Pivot:
+def _pivot_of_many_files(table: CallsTable, rows: ColumnRows, view: View) -> Pivot:
     """The groups are made a few at a time, whenever they are read."""
-    from ioprofile.analysis.file_figures import FileFigures
+    from ioprofile.analysis.group_figures import GroupFigures
     from ioprofile.analysis.lazy import LazySequence
 
-    figures = FileFigures(rows, view.cell, view.aggregate, QUANTILES.get(view.aggregate))
+    key_of, tasks = key_function(table, view), table.tasks
+    is_by_file = view.group_by == "filename"
+    keys = Coded(rows.file_of_each_row(), rows.files) if is_by_file else Coded.of(keys_of(table, view))
+    figures = GroupFigures(rows, keys, view.cell, view.aggregate, QUANTILES.get(view.aggregate))
 
     def groups_at(places: range) -> Iterator[Group]:
         for start in range(0, len(places), _GROUPS_AT_ONCE):
-            files = [figures.largest_first[place] for place in places[start : start + _GROUPS_AT_ONCE]]
-            yield from _grouped(figures.rows_of(files), attrgetter("filename")).values()
+            groups = figures.largest_first[places[start : start + _GROUPS_AT_ONCE]]
+            yield from _grouped(figures.rows_of(groups), key_of).values()
 
-    every: Sequence[Group] = LazySequence(range(len(figures.files)), groups_at)
+    every: Sequence[Group] = LazySequence(range(len(figures.groups)), groups_at)
     shown = every[: view.top]
     if len(shown) == len(every):
-        return Pivot(view, sorted(figures.calls_of(figures.files), key=column_order), shown, 0, tasks, figures)
+        return Pivot(view, sorted(figures.calls_of(figures.groups), key=column_order), shown, 0, tasks, figures)
     calls = sorted(figures.calls_of(figures.largest_first[: view.top]), key=column_order)
     return Pivot(view, calls, shown, len(every) - len(shown), tasks)
 
@@ -320,7 +327,7 @@ def require_detail(table: CallsTable, view: View) -> None:
             "this capture does not list its mounts", "use -g dir, or capture with ioprofile -k FILE"
         )
     for key in {"command", "cgroup"}.intersection(view.keys):
-        if table.rows and not any(map(attrgetter(key), table.rows)):
+        if table.rows and not any(values_of(table.rows, key)):
             raise CannotAnswerError(
                 f"this capture does not name the {key} of any process",
                 "use -g process, or capture with ioprofile -k FILE",
@@ -348,11 +355,19 @@ def key_function(table: CallsTable, view: View) -> Callable[[Row], Key]:
     return lambda row: tuple(part_of(row) for part_of in parts)
 
 
+def keys_of(table: CallsTable, view: View) -> Iterable[Key]:
+    """Return each row's group, without making the rows of a large table where that can be."""
+    if not view.keys or not _FIELD_OF.keys() >= set(view.keys):
+        return map(key_function(table, view), table.rows)
+    parts = [values_of(table.rows, _FIELD_OF[key]) for key in view.keys]
+    return parts[0] if len(parts) == 1 else zip(*parts, strict=True)
+
+
 def _part_function(table: CallsTable, view: View, key: str) -> Callable[[Row], Part]:
     if key == "stack":
         return folded_stack
-    if key in ("filename", "pid", "process", "command", "cgroup"):
-        return attrgetter("thread" if key == "pid" else key)
+    if key in _FIELD_OF:
+        return attrgetter(_FIELD_OF[key])
     if key == "role":
         return role_function(view.roles)
     group_of = lru_cache(1 << 16)(grouping_of_names(table.mounts, view, key))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ioprofile.aggregate.columns import values_of
 from ioprofile.aggregate.coverage import no_times_note, table_notes
 from ioprofile.aggregate.table import CallsTable, Query
 from ioprofile.analysis.pivot import QUANTILES, Pivot, View, pivot, require_answer, require_detail
@@ -52,10 +53,10 @@ def profile(
 
 def note_unnamed(table: CallsTable, view: View, notes: Notes) -> None:
     """Note why some lines of a view by command or by object have no name."""
-    if "command" in view.keys and any(row.command is None for row in table.rows):
+    if "command" in view.keys and None in values_of(table.rows, "command"):
         notes.append("the capture does not name some processes, so their command is unknown: -g process has their IDs")
     if "object" in view.keys and view.objects:
-        view.objects.note_unmapped({row.filename for row in table.rows}, notes)
+        view.objects.note_unmapped(set(values_of(table.rows, "filename")), notes)
 
 
 def _note_unlisted_calls(slowest: "SlowestCalls", as_text: bool, notes: Notes) -> None:

@@ -2,9 +2,10 @@
 
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Callable
 from fnmatch import translate
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 from ioprofile.aggregate.kinds import spellings
@@ -20,12 +21,46 @@ _BUILT_IN = os.path.join(os.path.dirname(__file__), "roles.toml")
 class Rule(NamedTuple):
     role: str
     engine: str | None
-    paths: re.Pattern[str]  # This is matched against the whole path.
-    leaves: re.Pattern[str]  # This is matched against the path's last component.
+    paths: list[str]  # These globs are matched against the whole path.
+    leaves: list[str]  # These are matched against the path's last component.
     min_write_bytes: int | None = None  # If set, the rule is only for writes of at least this size.
 
-    def matches(self, name: str) -> bool:
-        return bool(self.leaves.match(name.rpartition("/")[2]) or self.paths.match(name))
+
+class _Matcher:
+    """Finds the first of many rules that matches a name, without a step of Python for each."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self._rules = rules
+        self._paths = _first_of([rule.paths for rule in rules])
+        self._leaves = _first_of([rule.leaves for rule in rules])
+        # A glob with a star is slow to fail, and most paths do not even hold its plain text.
+        texts = {_plain_text(glob) for rule in rules for glob in rule.paths}
+        self._texts = re.compile("|".join(map(re.escape, texts)))
+
+    def rule_for(self, name: str) -> Rule | None:
+        first = _number_in(self._leaves.match(name.rpartition("/")[2]))
+        if self._texts.search(name):
+            first = min(first, _number_in(self._paths.match(name)))
+        return self._rules[first] if first < len(self._rules) else None
+
+
+def _plain_text(glob: str) -> str:
+    """Return a text that every match of the glob holds."""
+    return max(re.split(r"[*?]", glob.partition("[")[0]), key=len)
+
+
+def _first_of(globs_of_rules: list[list[str]]) -> re.Pattern[str]:
+    """Return an expression that matches any text.
+
+    The name of its last group has the rule's number, which is one too many if no glob matched.
+    """
+    expressions = ["|".join(map(translate, globs)) or "(?!)" for globs in globs_of_rules]
+    return re.compile("|".join(f"(?:{each})(?P<rule{number}>)" for number, each in enumerate([*expressions, ""])))
+
+
+def _number_in(match: re.Match[str] | None) -> int:
+    assert match and match.lastgroup
+    return int(match.lastgroup.removeprefix("rule"))
 
 
 class Roles:
@@ -33,17 +68,11 @@ class Roles:
 
     def __init__(self, rules: list[Rule]) -> None:
         self._rules = rules
-
-    @cached_property
-    def _any_rule(self) -> Rule:
-        """One rule that matches whatever any rule does, to rule out most names in one step."""
-        paths = re.compile("|".join(rule.paths.pattern for rule in self._rules))
-        leaves = re.compile("|".join(rule.leaves.pattern for rule in self._rules))
-        return Rule(OTHER, None, paths, leaves)
+        self._thresholds = sorted({0, *(rule.min_write_bytes or 0 for rule in rules)})
+        self._matchers: dict[int, _Matcher] = {}
 
     def role_and_engine_of(self, name: str) -> tuple[str, str | None]:
-        """For very many names, this is quicker than `role_of` and `engine_of`."""
-        rule = self._rule_for(name, 0) if self._any_rule.matches(name) else None
+        rule = self._rule_for(name, 0)
         return (rule.role, rule.engine) if rule else (OTHER, None)
 
     def role_of(self, name: str, write_bytes: float = 0) -> str:
@@ -58,22 +87,24 @@ class Roles:
     def of_rows(self) -> Callable[[Row], str]:
         """Return a function that gives a row's role. Rows should be read with Detail.SIZES."""
         role_of = cache(self.role_of)
-        thresholds = {rule.min_write_bytes for rule in self._rules if rule.min_write_bytes}
 
         def role_of_row(row: Row) -> str:
             if row.direction != "write" or not row.count:
                 return role_of(row.filename)
             # Rounding the size down to a rule's threshold keeps the cache small.
-            reached = [size for size in thresholds if row.bytes >= size * row.count]
-            return role_of(row.filename, max(reached, default=0))
+            return role_of(row.filename, self._threshold_for(row.bytes // row.count))
 
         return role_of_row
 
+    def _threshold_for(self, write_bytes: float) -> int:
+        return self._thresholds[bisect_right(self._thresholds, write_bytes) - 1]
+
     def _rule_for(self, name: str, write_bytes: float) -> Rule | None:
-        for rule in self._rules:
-            if write_bytes >= (rule.min_write_bytes or 0) and rule.matches(name):
-                return rule
-        return None
+        threshold = self._threshold_for(write_bytes)
+        if threshold not in self._matchers:
+            rules = [rule for rule in self._rules if (rule.min_write_bytes or 0) <= threshold]
+            self._matchers[threshold] = _Matcher(rules)
+        return self._matchers[threshold].rule_for(name)
 
 
 def load_roles(path: str | None, notes: Notes | None = None) -> Roles:
@@ -109,16 +140,10 @@ def _rule(entry: Any, where: str) -> Rule:
     if min_write_bytes is not None and not (type(min_write_bytes) is int and min_write_bytes > 0):
         raise InputError(f"{where} has a min_write_bytes that is no size", "give a whole number of bytes")
     spelled = [each for glob in globs or () for each in spellings(glob)]
-    paths = _any_of([glob for glob in spelled if "/" in glob])
-    leaves = _any_of([glob for glob in spelled if "/" not in glob])
+    paths = [glob for glob in spelled if "/" in glob]
+    leaves = [glob for glob in spelled if "/" not in glob]
     return Rule(entry["role"], entry.get("engine"), paths, leaves, min_write_bytes)
 
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str) and value != ""
-
-
-def _any_of(globs: list[str]) -> re.Pattern[str]:
-    if not globs:
-        return re.compile("(?!)")  # This matches nothing.
-    return re.compile("|".join(translate(glob) for glob in globs))

@@ -1,24 +1,26 @@
 """A pivot as the text that scripts written for pt-ioprofile expect."""
 
-from collections.abc import Iterable
-from functools import lru_cache, partial
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from itertools import chain, islice
 from math import isnan
-from typing import TYPE_CHECKING, TextIO
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, TextIO
 
-from ioprofile.analysis.pivot import Key, Pivot, Totals, View
+from ioprofile.analysis.pivot import Key, Part, Pivot, Totals, View, shown_part
 from ioprofile.text import visible
 
 if TYPE_CHECKING:
-    from ioprofile.analysis.file_figures import FileFigures
+    from ioprofile.analysis.group_figures import GroupFigures
 
 _WIDTH = 10
 _LINES_AT_ONCE = 4096
 
 
 def write_classic(stream: TextIO, pivot: Pivot) -> None:
-    lines = _by_call(pivot) if pivot.view.group_by == "all" else _by_group(pivot)
-    for start in range(0, len(lines), _LINES_AT_ONCE):
-        stream.write("\n".join(lines[start : start + _LINES_AT_ONCE]) + "\n")
+    lines = iter(_by_call(pivot) if pivot.view.group_by == "all" else _by_group(pivot))
+    while some := list(islice(lines, _LINES_AT_ONCE)):
+        stream.write("\n".join(some) + "\n")
 
 
 def label(key: Key) -> str:
@@ -33,11 +35,23 @@ def labels(pivot: Pivot, key: Key, with_names: bool = False) -> list[str]:
 
     `with_names` puts the name of a thread or process beside its ID.
     """
-    texts = []
-    for group, part in pivot.view.shown(key).items():
-        name = name_beside(pivot, group, part) if with_names else None
-        texts.append(label(f"{part} {name}" if name else part))
-    return texts
+    return [_label_of_part(pivot, group, with_names, part) for group, part in pivot.view.fields(key).items()]
+
+
+def label_columns(pivot: Pivot, keys: Sequence[Any], with_names: bool = False) -> list[list[str]]:
+    """The `labels` of many lines, as a column for each of the view's keys."""
+    groups, columns = pivot.view.keys, []
+    for place, group in enumerate(groups):
+        parts = keys if len(groups) == 1 else map(itemgetter(place), keys)
+        # Files seldom repeat, and a million of them are worth the shorter way.
+        spell = visible if group == "filename" else cache(partial(_label_of_part, pivot, group, with_names))
+        columns.append(list(map(spell, parts)))
+    return columns
+
+
+def _label_of_part(pivot: Pivot, group: str, with_names: bool, part: Part) -> str:
+    name = name_beside(pivot, group, part) if with_names else None
+    return label(f"{part} {name}" if name else shown_part(group, part))
 
 
 def name_beside(pivot: Pivot, group: str, part: Key) -> str | None:
@@ -47,12 +61,12 @@ def name_beside(pivot: Pivot, group: str, part: Key) -> str | None:
     return task.label if group == "pid" else task.command
 
 
-def _by_group(pivot: Pivot) -> list[str]:
+def _by_group(pivot: Pivot) -> Iterable[str]:
     view, nothing = pivot.view, Totals()
     # Names may hold spaces, but never a tab, so tabs stand between several keys.
     header = " ".join([*(title.rjust(_WIDTH) for title in ("total", *pivot.calls)), "\t".join(view.keys)])
     if pivot.figures:
-        return [header, *_largest_first(_lines_of_files(pivot, pivot.figures))]
+        return chain([header], _lines_of_figures(pivot, pivot.figures))
     lines = []
     for group in pivot.groups:
         cells = (group.total, *(group.by_call.get(call, nothing) for call in pivot.calls))
@@ -61,13 +75,14 @@ def _by_group(pivot: Pivot) -> list[str]:
     return [header, *_largest_first(lines)]
 
 
-def _lines_of_files(pivot: Pivot, figures: "FileFigures") -> Iterable[str]:
-    spelled = lru_cache(1 << 16)(partial(_spelled, pivot.view.cell))
-    by_call = figures.by_call()
-    columns = [figures.totals, *(by_call[call] for call in pivot.calls)]
-    cells = [map(spelled, map(column.__getitem__, figures.files)) for column in columns]
-    names = map(visible, map(figures.rows.files.__getitem__, figures.files))
-    return map(" ".join, zip(*cells, names, strict=True))
+def _lines_of_figures(pivot: Pivot, figures: "GroupFigures") -> Iterable[str]:
+    from ioprofile.report.many_cells import Cells, sorted_lines
+
+    spell = partial(_spelled, pivot.view.cell)
+    by_column = chain([figures.totals], map(figures.of_call, pivot.calls))
+    columns = [Cells.spelled(each[figures.groups], spell) for each in by_column]
+    names = map("\t".join, zip(*label_columns(pivot, list(figures.keys(figures.groups))), strict=True))
+    return sorted_lines(columns, list(names), _largest_first)
 
 
 def _by_call(pivot: Pivot) -> list[str]:
@@ -102,7 +117,7 @@ def _largest_first(lines: Iterable[str]) -> list[str]:
     # Figures are aligned right, so those that fit their column sort as text.
     fitting, wider, unknown = [], [], []
     for line in lines:
-        if line[_WIDTH] != " ":
+        if line[_WIDTH : _WIDTH + 1].strip():
             wider.append(line)
         elif line[_WIDTH - 1] == "?":
             unknown.append(line)

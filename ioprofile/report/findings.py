@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TextIO
 
+from ioprofile.aggregate.columns import values_of
 from ioprofile.aggregate.table import CallsTable
 from ioprofile.analysis.findings.find import Explanation, Finding
 from ioprofile.analysis.ledger import PARTS, Ledger
@@ -35,7 +36,7 @@ def unanswered_sentences(explanation: Explanation) -> list[str]:
 
 def write_findings(stream: TextIO, explanation: Explanation, table: CallsTable) -> None:
     length = table.coverage.duration_seconds
-    scope = counted(sum(row.count for row in table.rows), "call")
+    scope = counted(sum(values_of(table.rows, "count")), "call")
     if table.coverage.samples is not None:
         scope = counted(table.coverage.samples, "sample")
     if length:

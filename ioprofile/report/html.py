@@ -1,14 +1,14 @@
 """The whole report as one page."""
 
 import math
-from collections import defaultdict
 from datetime import datetime
+from functools import lru_cache
 from typing import TextIO
 
 from ioprofile.aggregate.coverage import coverage_notes, no_times_note, why_empty
 from ioprofile.aggregate.table import SIZES_FOLD, STACKS_FOLD, TIMELINE_FOLD, CallsTable, Query
 from ioprofile.analysis.findings.find import Explanation
-from ioprofile.analysis.pivot import Totals
+from ioprofile.analysis.pivot import Totals, View, pivot
 from ioprofile.analysis.roles import Roles
 from ioprofile.report import time_bars
 from ioprofile.report.findings import unexplained_sentences, verdict
@@ -30,11 +30,10 @@ def write_html(
     """
     coverage, query = table.coverage, query or Query()
     total = Totals()
-    by_file: defaultdict[str, Totals] = defaultdict(Totals)
     for row in table.rows:
         total.add(row)
-        by_file[row.filename].add(row)
-    role_of = {name: roles.role_of(name) for name in by_file}
+    by_file = pivot(table, View()).groups
+    role_of = lru_cache(1 << 16)(roles.role_of)
     by_time = coverage.has_times and bool(total.seconds)
     stacks = table.also[STACKS_FOLD] if coverage.has_stacks else []
     notes = coverage_notes(coverage)
@@ -62,7 +61,8 @@ def write_html(
         processes=time_bars.process_lines(table, explanation.ledger),
         total=total,
         p99=total.quantile("times", 0.99),
-        files=[_file(name, role_of[name], totals) for name, totals in sorted(by_file.items())],
+        file_count=len(by_file),
+        files=(_file(str(group.key), role_of(str(group.key)), group.total) for group in by_file),
         timeline=Timeline(table.also[TIMELINE_FOLD], coverage.duration_seconds, table.since, table.clock),
         sizes=size_charts(table.also[SIZES_FOLD], role_of),
         by_time=by_time,

@@ -1,20 +1,19 @@
 """A pivot as records for JSON and CSV, and as a table for a terminal."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
-from itertools import filterfalse
+from collections.abc import Iterator
+from functools import partial
 from math import isnan
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from ioprofile.analysis.pivot import QUANTILES, Pivot, Totals, View
-from ioprofile.report.classic import labels, name_beside
+from ioprofile.report.classic import label_columns, name_beside
 from ioprofile.report.histograms import histogram_fields
 from ioprofile.report.tables import GAP, NOTHING, Column, terminal_width, write_columns, write_table
 from ioprofile.report.waits import WAIT_COLUMNS, wait_cells, waits_field
-from ioprofile.text import human_bytes, human_seconds, visible
+from ioprofile.text import human_bytes, human_seconds
 
 if TYPE_CHECKING:
-    from ioprofile.analysis.file_figures import FileFigures
+    from ioprofile.analysis.group_figures import GroupFigures
 
 _FIELDS = ("call", "count", "bytes", "seconds", "errors", "device_bytes")
 _NAME_WIDTH = 32  # longer names may fold
@@ -81,13 +80,12 @@ class _Columns(NamedTuple):
     """A table's text, a column at a time."""
 
     figures: dict[str, list[str]]  # The keys are the titles.
-    names: list[Sequence[str]]  # There is a column for each of the view's keys.
+    names: list[list[str]]  # There is a column for each of the view's keys.
     largest: dict[str, float]  # This is the largest figure of each call.
 
 
 def _columns_of_groups(pivot: Pivot) -> _Columns:
     view, groups = pivot.view, list(pivot.groups)
-    names = [labels(pivot, group.key, with_names=True) for group in groups]
     figures = {"total": [_with_unit(view, group.total) for group in groups]}
     figures |= {call: [_with_unit(view, group.by_call.get(call)) for group in groups] for call in pivot.calls}
     if any(group.total.cache_share is not None for group in groups):
@@ -96,25 +94,30 @@ def _columns_of_groups(pivot: Pivot) -> _Columns:
         call: max(view.value(group.by_call[call]) or 0 for group in groups if call in group.by_call)
         for call in pivot.calls
     }
-    return _Columns(figures, [[each[place] for each in names] for place in range(len(view.keys))], largest)
+    return _Columns(figures, label_columns(pivot, [group.key for group in groups], with_names=True), largest)
 
 
-def _columns_of_files(pivot: Pivot, of_files: "FileFigures") -> _Columns:
-    """Only strace logs have such figures, and they do not tell what came from the cache."""
-    spelled = lru_cache(1 << 16)(partial(_spelled, pivot.view.cell))
-    files, by_call, has_call = of_files.largest_first, of_files.by_call(), of_files.has_call()
-    figures = {"total": [spelled(of_files.totals[file]) for file in files]}
+def _columns_of_figures(pivot: Pivot, of_groups: "GroupFigures") -> _Columns:
+    import numpy as np
+
+    from ioprofile.report.many_cells import Cells
+
+    spell, groups = partial(_spelled, pivot.view.cell), of_groups.largest_first
+    figures = {"total": Cells.spelled(of_groups.totals[groups], spell).at()}
     largest = {}
     for call in pivot.calls:
-        values, has = by_call.pop(call), has_call[call]
-        figures[call] = [spelled(values[file]) if has[file] else NOTHING for file in files]
-        largest[call] = max(filterfalse(isnan, values), default=0)
-    return _Columns(figures, [[visible(of_files.rows.files[file]) for file in files]], largest)
+        values = of_groups.of_call(call)[groups]
+        figures[call] = Cells.spelled(values, spell).only(of_groups.has_call(call)[groups]).at()
+        largest[call] = float(np.nan_to_num(values).max())
+    if cached := of_groups.cache_shares():
+        shares, has_read = cached
+        figures["cached"] = Cells.spelled(shares[groups], _share).only(has_read[groups]).at()
+    return _Columns(figures, label_columns(pivot, list(of_groups.keys(groups)), with_names=True), largest)
 
 
 def _by_group(stream: TextIO, pivot: Pivot) -> None:
     keys = pivot.view.keys
-    figures, names, largest = _columns_of_files(pivot, pivot.figures) if pivot.figures else _columns_of_groups(pivot)
+    figures, names, largest = _columns_of_figures(pivot, pivot.figures) if pivot.figures else _columns_of_groups(pivot)
 
     # Lines that wrap cannot be read, so the smallest calls' columns are dropped until they fit.
     name_widths = [min(max(map(len, [key, *cells])), _NAME_WIDTH) for key, cells in zip(keys, names, strict=True)]
@@ -130,10 +133,14 @@ def _by_group(stream: TextIO, pivot: Pivot) -> None:
 
 
 def _cached(totals: Totals) -> str:
-    if totals.cache_share is None:
-        return "?" if totals.bytes_read else NOTHING
+    return _share(totals.cache_share) if totals.bytes_read else NOTHING
+
+
+def _share(share: float | None) -> str:
+    if share is None or isnan(share):
+        return "?"
     # The share is rounded down, so that 100% means that no read waited for the device.
-    return f"{int(totals.cache_share * 100)}%"
+    return f"{int(share * 100)}%"
 
 
 def _with_unit(view: View, totals: Totals | None) -> str:

@@ -1,7 +1,7 @@
 """How large the reads and writes are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from ioprofile.aggregate.table import Row
 from ioprofile.report.charts import Box, Chart, doubling_ticks, lower_edge, value_axis
@@ -10,12 +10,12 @@ from ioprofile.text import counted, human_bytes
 _ALL = "All files"
 
 
-def size_charts(rows: Iterable[Row], role_of: Mapping[str, str]) -> dict[str, list[Chart]]:
+def size_charts(rows: Iterable[Row], role_of: Callable[[str], str]) -> dict[str, list[Chart]]:
     """Chart the sizes of successful reads and writes, for all files and then for each role."""
     counts: defaultdict[str, defaultdict[str, Counter[int]]] = defaultdict(lambda: defaultdict(Counter))
     for row in rows:
         if row.direction and row.size_bucket is not None and not row.errno:
-            for name in {_ALL, role_of.get(row.filename, _ALL)}:
+            for name in {_ALL, role_of(row.filename)}:
                 counts[name][row.direction][row.size_bucket.bit_length()] += row.count
     if not counts:
         return {}

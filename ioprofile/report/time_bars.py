@@ -1,9 +1,11 @@
 """The page's bars of time: the ledger, what calls waited for, and the view by process."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ioprofile.aggregate.columns import rows_at, values_of
 from ioprofile.aggregate.table import WAITS, CallsTable
 from ioprofile.analysis.ledger import PARTS, THREADS_FOLD, Account, Ledger
 from ioprofile.analysis.pivot import Totals
@@ -65,11 +67,17 @@ def ledger_bars(ledger: Ledger | None) -> Bars | None:
 
 def wait_bars(table: CallsTable) -> dict[str, Bars]:
     """The calls and the files that took the most time, each split by what it waited for."""
+    # Only the files that will be drawn get totals, since there may be a million.
+    seconds: defaultdict[str, float] = defaultdict(float)
     by_call: defaultdict[str, Totals] = defaultdict(Totals)
-    by_file: defaultdict[str, Totals] = defaultdict(Totals)
     for row in table.rows:
         if row.waits and row.seconds:
             by_call[row.call].add(row)
+            seconds[row.filename] += row.seconds
+    by_file = {name: Totals() for name in heapq.nlargest(_MAX_BARS, seconds, key=seconds.__getitem__)}
+    places = [place for place, name in enumerate(values_of(table.rows, "filename")) if name in by_file]
+    for row in rows_at(table.rows, places):
+        if row.waits and row.seconds:
             by_file[row.filename].add(row)
     if not by_call:
         return {}

@@ -1,15 +1,17 @@
 """What calls waited for, as fields for JSON and CSV and as a table."""
 
-from collections.abc import Sequence
-from typing import TextIO
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
 
 from ioprofile.aggregate.table import WAITS
-from ioprofile.analysis.pivot import Pivot, Totals
-from ioprofile.report.classic import labels
-from ioprofile.report.tables import NOTHING, Column, write_table
-from ioprofile.text import human_seconds
+from ioprofile.analysis.pivot import Key, Pivot, Totals
+from ioprofile.report.classic import label_columns
+from ioprofile.report.tables import NOTHING, Column, write_columns
+from ioprofile.text import human_seconds, visible
 
 WAIT_COLUMNS = tuple(f"waits_{wait}" for wait in WAITS)
+_UNKNOWN_WAITS: Sequence[float | None] = [None] * len(WAITS)
 
 
 def waits_field(waits: Sequence[float] | None) -> dict[str, float] | None:
@@ -29,26 +31,39 @@ def write_waits(stream: TextIO, pivot: Pivot) -> None:
 
     On a terminal, waits that never occurred are left out.
     """
-    lines: list[tuple[Totals, list[str]]] = []
+    is_terminal = stream.isatty()
+    keys: list[Any] = []
+    seconds: list[float] = []
+    # There may be a million lines, so they are kept as columns in which equal texts are one object.
+    cells: dict[str, list[str]] = {title: [] for title in ("total", *WAITS)}
+    shown = {"total"} if is_terminal else set(cells)
+    for key, totals in _lines(pivot):
+        keys.append(key)
+        seconds.append(totals.seconds or 0)
+        figures = [totals.seconds, *(totals.waits or _UNKNOWN_WAITS)]
+        for (title, column), figure in zip(cells.items(), figures, strict=True):
+            column.append(sys.intern(_figure(figure, is_terminal)))
+            if figure:
+                shown.add(title)
+    if not keys:
+        return
+    names = label_columns(pivot, keys, with_names=is_terminal) if pivot.view.keys else [list(map(visible, keys))]
+    titles = [title for title in cells if title in shown]
+    texts = [*(cells[title] for title in titles), *names]
+    order = sorted(range(len(keys)), key=seconds.__getitem__, reverse=True)
+    for column in texts:
+        column[:] = map(column.__getitem__, order)
+    columns = [*(Column(title, numeric=True) for title in titles), *map(Column, pivot.view.keys or ["call"])]
+    stream.write("\nWhat the calls waited for\n")
+    write_columns(stream, columns, texts)
+
+
+def _lines(pivot: Pivot) -> Iterator[tuple[Key, Totals]]:
     for group in pivot.groups:
         if pivot.view.keys:
-            lines.append((group.total, labels(pivot, group.key, with_names=stream.isatty())))
+            yield group.key, group.total
         else:
-            lines += [(totals, [call]) for call, totals in [("TOTAL", group.total), *group.by_call.items()]]
-    if not lines:
-        return
-    lines.sort(key=lambda line: -(line[0].seconds or 0))
-    shown = list(range(len(WAITS)))
-    if stream.isatty():
-        shown = [index for index in shown if any(totals.waits and totals.waits[index] for totals, _ in lines)]
-    columns = [Column(title, numeric=True) for title in ("total", *(WAITS[index] for index in shown))]
-    columns += map(Column, pivot.view.keys or ["call"])
-    rows = []
-    for totals, names in lines:
-        figures = [totals.seconds, *(totals.waits[index] if totals.waits else None for index in shown)]
-        rows.append([*(_figure(seconds, stream.isatty()) for seconds in figures), *names])
-    stream.write("\nWhat the calls waited for\n")
-    write_table(stream, columns, rows)
+            yield from [("TOTAL", group.total), *group.by_call.items()]
 
 
 def _figure(seconds: float | None, with_unit: bool) -> str:

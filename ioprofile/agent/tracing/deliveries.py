@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ioprofile.aggregate import facts, frames, kinds
 from ioprofile.aggregate.buckets import lower_bound
-from ioprofile.aggregate.framed import split_waits
+from ioprofile.aggregate.fold import split_waits
 from ioprofile.aggregate.table import InFlight, Row, Task, errno_name
 from ioprofile.system.syscalls import DIRECTIONS
 

@@ -14,6 +14,8 @@ class Scanner:
         /,
     ) -> None:
         """`identify(name, hint)` numbers each file and errno once; -1 drops a file's calls."""
+    def list_plain_files(self, files: list[str], prefixes: tuple[bytes, ...], /) -> None:
+        """Number each absolute path by appending it to `files`. Only one with such a prefix goes to `identify`."""
     def feed(self, data: bytes, position: int, last: bool, pid: int, until: int, /) -> tuple[int, int, int]:
         """Scan whole lines. Returns where it stopped, why, and the time of the line that was later than `until`."""
     def declare_descriptor(self, pid: int, fd: int, name: bytes, hint: int, /) -> None:

@@ -72,7 +72,6 @@ class _Names:
 
     def __init__(self, query: Query) -> None:
         self._query = query
-        self._wants_every_file = not query.paths
         self.files: list[str] = []
         self.relative: list[int] = []
         self.errors: dict[int, str | None] = {-1: None}
@@ -86,12 +85,6 @@ class _Names:
         self.missed = 0
 
     def identify(self, raw: bytes, hint: int) -> int:
-        # A log may name a million files, so the usual kind of name takes the shortest way.
-        if hint <= _FILE and self._wants_every_file and raw[:1] == b"/":
-            name = raw.decode("utf-8", "surrogateescape")
-            if kinds.may_be_storage(name):
-                self.files.append(name)
-                return len(self.files) - 1
         if hint == _THREAD:
             return self.threads.identify(raw)
         name = raw.decode(errors="surrogateescape")
@@ -154,6 +147,9 @@ class Scan:
         calls = [_for_scanner(call, query) for call in CALLS.values()]
         span = (round(min(seconds * 1e9, NEVER // 2)) for seconds in (query.since, query.until))
         self._scanner = Scanner(calls, options, self._names.identify, MEMORY_LIMIT, *span)
+        if not query.paths:
+            # A log may name a million files, and a call of Python for each would take a second.
+            self._scanner.list_plain_files(self._names.files, tuple(map(str.encode, kinds.NOT_STORAGE_PREFIXES)))
         for detail in query.folds:
             commands = _KEEP_COMMANDS if Detail.COMMANDS in detail else 0
             self._scanner.add_fold(int(detail.by_number) | commands)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from ioprofile.aggregate.columns import changed_rows
 from ioprofile.aggregate.merge import merge
-from ioprofile.aggregate.table import CallsTable, Event, Query, Row
+from ioprofile.aggregate.table import CallsTable, Event, Query, Row, changed_batches
 from ioprofile.clock import DAY
 
 _PID_STEP = 10_000_000  # Every real PID is below this.
@@ -48,15 +50,14 @@ class Pids:
         return replace(query, on_events=renumber)
 
     def renumber(self, place: int, table: CallsTable) -> None:
-        def renumbered(rows: Sequence[Row]) -> list[Row]:
-            return [
-                row._replace(process=self.of_known(place, row.process), thread=self.of_known(place, row.thread))
-                for row in rows
-            ]
+        renumber = partial(self.of_known, place)
+
+        def renumbered(rows: Sequence[Row]) -> Sequence[Row]:
+            return changed_rows(rows, ("process", "thread"), lambda *pids: tuple(map(renumber, pids)))
 
         table.rows = renumbered(table.rows)
         table.also = {detail: renumbered(rows) for detail, rows in table.also.items()}
-        table.spooled = table.changed_spooled(renumbered)
+        table.spooled = changed_batches(table.spooled, renumbered)
         # The first source to show a PID keeps it, so the spooled batches are read now to claim
         # theirs.
         for batch in table.spooled:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 
 from ioprofile.aggregate.table import TIMELINE_FOLD, WAITS, CallsTable, Row, Sighting
 from ioprofile.analysis.call_time import is_asynchronous, tracer_stop_of, without_tracer
@@ -10,6 +11,7 @@ from ioprofile.analysis.ledger import calls_by_thread, times_by_thread
 from ioprofile.system.syscalls import family_of
 
 _RUN_QUEUE = WAITS.index("run_queue")
+_IS_OWN = [wait != "run_queue" for wait in WAITS]
 # One call seldom waits longer than this for a CPU. It is two periods of a cgroup's quota.
 _USUAL_MAX_DELAY = 0.2
 # A call that is quicker than this, not counting strace's stops, has not been preempted.
@@ -23,6 +25,12 @@ _MAX_AGE_RATIO = 20
 
 def mean_seconds(row: Row) -> float:
     return (row.seconds or 0) / max(row.count, 1)
+
+
+def main_wait(waits: Sequence[float]) -> str | None:
+    """The named one of WAITS that took most of a call's own time, which the run queue is not."""
+    seconds, cause = max(compress(zip(waits, WAITS, strict=True), _IS_OWN))
+    return cause if seconds and cause != "other" else None
 
 
 class Blame:
@@ -67,10 +75,8 @@ class Blame:
 
     def cause_of(self, row: Row) -> str | None:
         """The one of WAITS that took most of these calls' own time, where that is known."""
-        if row.waits:
-            seconds, cause = max(pair for pair in zip(row.waits, WAITS, strict=True) if pair[1] != "run_queue")
-            if seconds and cause != "other":
-                return cause
+        if row.waits and (cause := main_wait(row.waits)):
+            return cause
         has_slept = self.own(row) >= _BLOCKED_SECONDS * row.count
         if has_slept and family_of(row.call) in ("lock", "fcntl"):
             return "lock"

@@ -6,15 +6,16 @@ takes the name of its first file, and with that name a role, an engine and a mou
 """
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import compress
+from operator import add
+from typing import Any
 
-from ioprofile.aggregate.columns import ColumnRows
-from ioprofile.aggregate.table import CallsTable, Row
+from ioprofile.aggregate.columns import ColumnRows, rows_at
+from ioprofile.aggregate.table import WAITS, CallsTable, Row
 from ioprofile.analysis.call_time import is_asynchronous
-from ioprofile.analysis.file_figures import file_of_each_row
-from ioprofile.analysis.findings.blame import mean_seconds
+from ioprofile.analysis.findings.blame import main_wait, mean_seconds
 from ioprofile.analysis.pivot import View, grouping_of_names
 from ioprofile.analysis.roles import Roles
 from ioprofile.system.syscalls import family_of
@@ -37,8 +38,13 @@ class MinorFiles:
         self._joined: list[Row] = []
         # For each original row, this is the index of the row that it was merged into.
         self._joined_place = array("i")
-        if isinstance(table.rows, ColumnRows):
+        if not isinstance(table.rows, ColumnRows):
+            return
+        if table.coverage.has_histograms and not table.coverage.is_sampled:
             self._join(table.rows, table, roles)
+        else:
+            # Without buckets, a merged row would hide a slow call among quick ones.
+            self.rows = list(table.rows)
 
     def __contains__(self, name: object) -> bool:
         """Whether this name stands for several files."""
@@ -53,78 +59,110 @@ class MinorFiles:
         if not wanted:
             return
         chosen = {place for place, row in enumerate(self._joined) if id(row) in wanted}
-        pairs = zip(self._original, self._joined_place, strict=True)
-        for row, place in compress(pairs, map(chosen.__contains__, self._joined_place)):
-            yield row, self._joined[place]
+        places = array("i", compress(range(len(self._original)), map(chosen.__contains__, self._joined_place)))
+        for row, place in zip(rows_at(self._original, places), places, strict=True):
+            yield row, self._joined[self._joined_place[place]]
 
     def _join(self, rows: ColumnRows, table: CallsTable, roles: Roles) -> None:
-        files = file_of_each_row(rows)
-        traits = _traits(rows, files)
+        files = rows.file_of_each_row()
+        kinds, traits = _traits(rows, files)
         sighted = {sighting.call.filename for sighting in table.sightings}
         set_of = _set_finder(table, roles)
         sets: list[str | None] = []
         for name, trait in zip(rows.files, traits, strict=True):
             sets.append(set_of(name, trait) if trait and name not in sighted else None)
+        del traits
         self.sizes.update(filter(None, sets))
 
         places: dict[tuple[object, ...], int] = {}
-        firsts: list[Row] = []
-        sums: list[list[int]] = []
-        for row, file in zip(rows, files, strict=True):
-            key = (sets[file] or row.filename, row.call, row.direction, row.errno, row.latency_bucket, not row.bytes)
-            place = places.setdefault((*key, row.seconds is None), len(places))
-            if place == len(firsts):
-                firsts.append(row._replace(filename=key[0]))
-                sums.append([0, 0, 0, 0])
+        sums: list[_Sum] = []
+        for row, file, kind in zip(rows, files, kinds, strict=True):
+            name = sets[file] or row.filename
+            key = name, kind, row.errno, row.latency_bucket, not row.bytes, row.seconds is None
+            place = places.setdefault(key, len(places))
+            if place == len(sums):
+                sums.append(_Sum(row._replace(filename=name)))
+            else:
+                sums[place].add(row)
             self._joined_place.append(place)
-            total = sums[place]
-            total[0] += row.count
-            total[1] += row.bytes
-            total[2] += round((row.seconds or 0) * 1e9)
-            total[3] += row.jumps or 0
-        for first, (count, moved, nanoseconds, jumps) in zip(firsts, sums, strict=True):
-            joined = first._replace(count=count, bytes=moved)
-            if first.seconds is not None:
-                joined = joined._replace(seconds=nanoseconds / 1e9)
-            if first.jumps is not None:
-                joined = joined._replace(jumps=jumps)
-            self._joined.append(joined)
-        self.rows = self._joined
+        self.rows = self._joined = [each.row() for each in sums]
 
 
-def _traits(rows: ColumnRows, files: Sequence[int]) -> list[int]:
-    """Return a bit mask for each file, or 0 if the file must not be merged.
+class _Sum:
+    """Adds up rows of one kind, which therefore know the same figures."""
 
-    The mask has a bit for each kind of call, and one for syncs that follow small writes.
+    __slots__ = "_bytes", "_count", "_device_bytes", "_first", "_jumps", "_nanoseconds", "_waits"
+
+    def __init__(self, first: Row) -> None:
+        self._first = first
+        self._count = self._bytes = self._nanoseconds = self._device_bytes = self._jumps = 0
+        self._waits: Sequence[float] = (0.0,) * len(WAITS)
+        self.add(first)
+
+    def add(self, row: Row) -> None:
+        self._count += row.count
+        self._bytes += row.bytes
+        self._nanoseconds += round((row.seconds or 0) * 1e9)
+        self._device_bytes += row.device_bytes or 0
+        self._jumps += row.jumps or 0
+        if row.waits:
+            self._waits = tuple(map(add, self._waits, row.waits))
+
+    def row(self) -> Row:
+        sums = {"count": self._count, "bytes": self._bytes, "seconds": self._nanoseconds / 1e9}
+        known: dict[str, Any] = sums | {"device_bytes": self._device_bytes, "jumps": self._jumps, "waits": self._waits}
+        return self._first._replace(
+            **{field: each for field, each in known.items() if getattr(self._first, field) is not None}
+        )
+
+
+def _kind_of(row: Row) -> tuple[object, ...]:
+    """What the checks choose rows by: the call, what it waited for, and whether it missed the cache."""
+    waited_for = main_wait(row.waits) if row.waits else "unknown"
+    fetched = None if row.device_bytes is None else (row.device_bytes > 0, 2 * row.device_bytes >= row.bytes)
+    return row.call, row.direction, waited_for, fetched, row.jumps is None
+
+
+def _traits(rows: ColumnRows, files: Sequence[int]) -> tuple[Sequence[int], list[int]]:
+    """Return a number for each row's kind, and a bit mask for each file, or 0 if it must not be merged.
+
+    The mask has a bit for each kind of row, one for syncs that follow small writes, and one for
+    reads that a hint fetched ahead.
     """
-    calls = sorted(rows.distinct("call").values())
-    kinds = [(call, direction) for call in calls for direction in (None, "read", "write")]
-    bits = {kind: 2 << place for place, kind in enumerate(kinds)}
+    calls = set(rows.distinct("call").values())
     syncs = {call for call in calls if family_of(call) == "sync"}
+    hints = {call for call in calls if family_of(call) == "hint"}
     requests = set(filter(is_asynchronous, calls))
+    numbers: dict[tuple[object, ...], int] = {}
+    kinds = array("I")
     size = len(rows.files)
-    traits, counts, unsynced = [0] * size, [0] * size, [0] * size
-    slowest = dict.fromkeys(calls, (-1.0, 0))
+    traits, counts, unsynced, unhinted = [0] * size, [0] * size, [0] * size, [0] * size
+    slowest: dict[int, tuple[float, int]] = defaultdict(lambda: (-1.0, 0))
     for row, file in zip(rows, files, strict=True):
         counts[file] += row.count
-        traits[file] |= bits[row.call, row.direction]
+        kinds.append(kind := numbers.setdefault(_kind_of(row), len(numbers)))
+        traits[file] |= 4 << kind
         if row.call in syncs and not row.errno:
             unsynced[file] -= MIB * row.count
         elif row.direction == "write":
             unsynced[file] += row.bytes
+        elif row.call in hints:
+            unhinted[file] -= 2 * (row.device_bytes or 0)
+        elif hints and row.direction == "read":
+            unhinted[file] += row.bytes
         if (row.latency_bucket or 0) >= STALL_SECONDS * 1e9 or row.call in requests:
             counts[file] += REPEATED
         # Findings quote their slowest call.
-        if (mean := mean_seconds(row)) > slowest[row.call][0]:
-            slowest[row.call] = mean, file
+        if (mean := mean_seconds(row)) > slowest[kind][0]:
+            slowest[kind] = mean, file
     for _, file in slowest.values():
         counts[file] += REPEATED
     for file, count in enumerate(counts):
         if count >= REPEATED:
             traits[file] = 0
-        elif unsynced[file] < 0:
-            traits[file] |= 1
-    return traits
+        elif count:
+            traits[file] |= (unsynced[file] < 0) + 2 * (unhinted[file] <= 0)
+    return kinds, traits
 
 
 def _set_finder(table: CallsTable, roles: Roles) -> Callable[[str, int], str | None]:
