@@ -1,4 +1,4 @@
-"""Time and memory for a log of very many files, and for the export of a long capture.
+"""Time and memory for captures of very many files, and for the export of a long capture.
 
 Exits 1 if a target is missed.
 """
@@ -16,20 +16,34 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from ioprofile.aggregate.packing import Packer
 
-from support.busy import busy_capture
+from support.busy import busy_capture, busy_device_capture, walk_capture
 
 MAX_MB = 700
 MAX_TABLE_SECONDS = 8
 MAX_EXPORT_GROWTH = 1.5
 MAX_BYTES_A_CALL = 8
 CALLS_A_SECOND = 5000
+DEVICE_FILES = 200
+QUESTIONS = {
+    "table": "{whole}",
+    "terminal": "{whole}",
+    "top": "{whole} --top 5",
+    "p99": "{whole} -a p99",
+    "two-keys": "{whole} -g pid,filename",
+    "waits": "{whole} --waits",
+    "halves": "{first_half} {second_half}",
+    "explain": "explain {whole}",
+    "html": "explain {whole} --format html",
+    "diff": "diff {whole} {other}",
+    "diff-top": "diff {whole} {other} --top 5",
+}
 
 
-def write_walk(path: Path, files: int, seed: int) -> None:
+def write_log(path: Path, files: range, seed: int) -> None:
     """A process opens, reads and closes each file once."""
     rng = random.Random(seed)
     with path.open("w") as log:
-        for number in range(files):
+        for number in files:
             name = f"/srv/store/d{number // 1000:04}/object-{number:07}.bin"
             lead, size = f"4001 {1_700_000_000 + number / 1e4:.6f}", rng.randrange(1, 65536)
             opening, reading, closing = (rng.lognormvariate(-10.5, 0.7) for _ in range(3))
@@ -40,33 +54,35 @@ def write_walk(path: Path, files: int, seed: int) -> None:
             )
 
 
-def many_files(scratch: Path, files: int, only: list[str] | None, missed: list[str]) -> None:
-    log, other = str(scratch / "log"), str(scratch / "other")
-    questions = {
-        "table": [log],
-        "terminal": [log],
-        "top": [log, "--top", "5"],
-        "p99": [log, "-a", "p99"],
-        "explain": ["explain", log],
-        "diff": ["diff", log, other],
-        "diff-top": ["diff", log, other, "--top", "5"],
-    }
-    write_walk(Path(log), files, seed=1)
-    write_walk(Path(other), files, seed=2)
+def write_framed(path: Path, files: range, seed: int) -> None:
+    with path.open("wb") as capture:
+        capture.writelines(map(Packer().pack, walk_capture(files, seed)))
+
+
+WRITERS = {"strace": write_log, "ebpf": write_framed}
+
+
+def many_files(scratch: Path, kind: str, files: int, questions: list[str], missed: list[str]) -> None:
+    every = range(files)
+    parts = {"whole": every, "other": every, "first_half": every[: files // 2], "second_half": every[files // 2 :]}
+    for seed, (name, part) in enumerate(parts.items(), 1):
+        WRITERS[kind](scratch / name, part, seed)
     rows = []
-    for name, arguments in questions.items():
-        if only and name not in only:
+    for name in questions:
+        if (name, kind) == ("waits", "strace"):
             continue
+        arguments = [word.format_map({part: scratch / part for part in parts}) for word in QUESTIONS[name].split()]
         if name == "terminal":
             run = measure(["sh", "-c", 'script -qec "$0" /dev/null >/dev/null', shlex.join([*IOPROFILE, *arguments])])
         else:
             run = measure([*IOPROFILE, *arguments, "-o", "/dev/null"])
         if run.peak_mb >= MAX_MB:
-            missed.append(f"{name}: not under {MAX_MB} MB")
-        if name == "table" and run.cpu_seconds >= MAX_TABLE_SECONDS:
-            missed.append(f"{name}: not under {MAX_TABLE_SECONDS} s")
+            missed.append(f"{kind} {name}: not under {MAX_MB} MB")
+        if (name, kind) == ("table", "strace") and run.cpu_seconds >= MAX_TABLE_SECONDS:
+            missed.append(f"{kind} {name}: not under {MAX_TABLE_SECONDS} s")
         rows.append([name, f"{run.cpu_seconds:.1f}", f"{run.peak_mb:.0f}"])
-    print_table([f"{files:,} files", "CPU, s", "Peak MB"], rows)
+    print_table([f"{files:,} files, {kind}", "CPU, s", "Peak MB"], rows)
+    print()
 
 
 def exports(scratch: Path, seconds: int, missed: list[str]) -> None:
@@ -75,33 +91,36 @@ def exports(scratch: Path, seconds: int, missed: list[str]) -> None:
     for length in lengths:
         with (scratch / str(length)).open("wb") as capture:
             capture.writelines(map(Packer().pack, busy_capture(length, CALLS_A_SECOND)))
+        with (scratch / f"device-{length}").open("wb") as capture:
+            capture.writelines(busy_device_capture(length, DEVICE_FILES))
     size = (scratch / str(seconds)).stat().st_size / seconds / CALLS_A_SECOND
-    print(f"\nThe capture takes {size:.1f} bytes a call.\n")
+    print(f"The capture takes {size:.1f} bytes a call.\n")
     if size > MAX_BYTES_A_CALL:
         missed.append(f"over {MAX_BYTES_A_CALL} bytes a call")
     rows = []
-    for to in ("csv", "parquet", "perfetto", "folded"):
+    for to, prefix in (("csv", ""), ("parquet", ""), ("perfetto", ""), ("folded", ""), ("csv", "device-")):
         command = [*IOPROFILE, "export", "--to", to, "-o", "/dev/null"]
         if to == "folded":
             command += ["-g", "filename"]
-        short, long = (measure([*command, str(scratch / str(length))]) for length in lengths)
+        short, long = (measure([*command, str(scratch / f"{prefix}{length}")]) for length in lengths)
         if long.peak_mb > MAX_EXPORT_GROWTH * short.peak_mb:
-            missed.append(f"{to}: memory grows with the length")
-        rows.append([to, f"{short.peak_mb:.0f}", f"{long.peak_mb:.0f}", f"{long.cpu_seconds:.1f}"])
+            missed.append(f"{prefix}{to}: memory grows with the length")
+        rows.append([prefix + to, f"{short.peak_mb:.0f}", f"{long.peak_mb:.0f}", f"{long.cpu_seconds:.1f}"])
     print_table(["Export", *(f"Peak MB for {length} s" for length in lengths), f"CPU for {seconds} s"], rows)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=1_000_000, help="0 leaves this part out")
-    parser.add_argument("--only", nargs="+", choices=("table", "terminal", "top", "p99", "explain", "diff", "diff-top"))
+    parser.add_argument("--only", nargs="+", choices=QUESTIONS, default=list(QUESTIONS))
+    parser.add_argument("--kinds", nargs="+", choices=WRITERS, default=list(WRITERS))
     parser.add_argument("--seconds", type=int, default=3600, help="the capture's length; 0 leaves this part out")
     options = parser.parse_args()
     print(hardware(), end="\n\n")
     missed: list[str] = []
     with tempfile.TemporaryDirectory() as scratch:
-        if options.files:
-            many_files(Path(scratch), options.files, options.only, missed)
+        for kind in options.kinds if options.files else ():
+            many_files(Path(scratch), kind, options.files, options.only, missed)
         if options.seconds:
             exports(Path(scratch), options.seconds, missed)
     for target in missed:

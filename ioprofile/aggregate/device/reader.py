@@ -1,11 +1,12 @@
 """Read the device frames and facts of a framed capture into the device table."""
 
 import json
+import marshal
 import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from functools import partial
 from operator import add
 from typing import Any
 
@@ -40,14 +41,14 @@ class DeviceReader:
     """Adds up one capture's device rows. A damaged frame or fact raises ValueError or TypeError."""
 
     def __init__(self, query: Query) -> None:
-        if query.spool:
-            # The device table has only one fold, so an export with a spool needs it to have the
-            # detail of the spooled fold, which is the last.
-            query = replace(query, detail=query.folds[-1])
         self._query = query
         self._about = DeviceTable()
         self._keeps_processes = any(Detail.THREADS in detail for detail in query.folds)
-        self._keeps_intervals = Detail.INTERVALS in query.detail
+        # With a spool, the rows for each interval go there, and only their sums stay in memory.
+        self._keeps_intervals = Detail.INTERVALS in (query.folds[-1] if query.spool else query.detail)
+        self._spooled: list[Callable[[], list[DeviceRow]]] = []
+        self._unspooled: _Sums = {}
+        self._rows_second = -1
         self._keeps_timeline = any(Detail.INTERVALS in detail for detail in query.folds)
         # The keys of these two begin alike: device, filename, process, command and cgroup.
         self._rows: _Sums = {}
@@ -58,7 +59,7 @@ class DeviceReader:
         self.last_second = -1
 
     def __len__(self) -> int:
-        return sum(map(len, (self._rows, self._written, self._totals, self._counters, self._pressure)))
+        return sum(map(len, (self._rows, self._unspooled, self._written, self._totals, self._counters, self._pressure)))
 
     def read_facts(self, facts: dict[str, Any]) -> None:
         about = self._about
@@ -98,14 +99,25 @@ class DeviceReader:
         if not self._about.is_alone:
             # A neighbour matters only if it used the disk at the time that the target waited.
             interval = timeline_interval
+        spool = self._query.spool
+        if spool and second != self._rows_second and len(self._unspooled) >= spool.max_rows:
+            stored, self._unspooled = spool.put(marshal.dumps(self._unspooled)), {}
+            self._spooled.append(lambda: _rows_of(marshal.loads(stored())))
+        self._rows_second = second
         for row in content["rows"]:
             owner = self._owner(*row[:5])
             direction, cause, count, moved, timed, queued, on_device = row[5:12]
             if direction not in DIRECTIONS or cause not in CAUSES:
                 raise ValueError(direction, cause)
             sums = _amount(count), _amount(moved), _amount(timed), _seconds(queued), _seconds(on_device)
-            _add(self._totals, (owner[0], direction, cause, timeline_interval), sums)
-            if self._wants(owner[1]):
+            _add(self._totals, (owner[0], direction, cause, None if spool else timeline_interval), sums)
+            if not self._wants(owner[1]):
+                continue
+            if spool:
+                _add(self._unspooled, (*owner, direction, cause, interval), sums)
+                # Processes come and go, so the sums in memory do without them.
+                _add(self._rows, (*owner[:2], None, *owner[3:], direction, cause, None), sums)
+            else:
                 _add(self._rows, (*owner, direction, cause, interval), sums)
         for row in content["written"]:
             owner = self._owner(*row[:5])
@@ -121,7 +133,10 @@ class DeviceReader:
         if not (about.devices or about.is_alone):
             return None
         table = DeviceTable(dict(about.devices), about.has_rows, about.has_written, about.is_alone)
-        table.rows = [DeviceRow._make((*key[:-1], *sums, key[-1])) for key, sums in self._rows.items()]
+        table.rows = _rows_of(self._rows)
+        if self._query.spool:
+            table.spooled = [*self._spooled, partial(_rows_of, self._unspooled)]
+            self._spooled, self._unspooled = [], {}
         table.written = [Written._make(key + sums) for key, sums in self._written.items()]
         for (device, direction, cause, interval), sums in self._totals.items():
             table.totals.append(DeviceRow._make((device, None, None, None, None, direction, cause, *sums, interval)))
@@ -193,6 +208,10 @@ class DeviceReader:
 
         self._rows = _regrouped(self._rows.items(), renamed)
         self._written = _regrouped(self._written.items(), renamed)
+
+
+def _rows_of(sums_by_key: _Sums) -> list[DeviceRow]:
+    return [DeviceRow._make((*key[:-1], *sums, key[-1])) for key, sums in sums_by_key.items()]
 
 
 def _regrouped(items: Iterable[tuple[Any, Any]], key_of: Callable[[Any], Any]) -> _Sums:

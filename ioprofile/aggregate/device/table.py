@@ -1,10 +1,12 @@
 """The device table: what reached block devices, beside the kernel's own count of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ioprofile.aggregate.device.beside import Beside, ProcessBytes, TargetBytes
+from ioprofile.aggregate.table import changed_batches
 
 DIRECTIONS = ("read", "write", "flush", "discard")
 CAUSES = ("read", "direct", "sync", "writeback", "journal", "metadata", "swap", "other")
@@ -91,6 +93,15 @@ class DeviceTable:
     totals: list[DeviceRow] = field(default_factory=list)
     # This is filled only in a capture that also has calls.
     beside: Beside = field(default_factory=Beside)
+    # Under Query.spool, `rows` has no intervals. Each function returns a batch of the rows that do.
+    spooled: list[Callable[[], list[DeviceRow]]] = field(default_factory=list)
+
+    def detailed_rows(self) -> Iterator[DeviceRow]:
+        """The rows with all the keys that were asked for, and only a few in memory at a time."""
+        if not self.spooled:
+            yield from self.rows
+        for batch in self.spooled:
+            yield from batch()
 
     @property
     def size(self) -> int:
@@ -107,6 +118,7 @@ def joined(tables: Sequence[tuple[DeviceTable, float]]) -> DeviceTable:
     for table, offset in tables:
         whole.devices |= table.devices
         whole.rows += _later(table.rows, offset)
+        whole.spooled += changed_batches(table.spooled, partial(_later, seconds=offset))
         whole.written += table.written
         whole.counters += _later(table.counters, offset)
         whole.pressure += _later(table.pressure, offset)

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ioprofile.aggregate.device.table import DeviceRow, DeviceTable
-from ioprofile.aggregate.table import CallsTable, Query
+from ioprofile.aggregate.table import CallsTable, Query, changed_batches
 from ioprofile.analysis.pivot import Part, View, grouping_of_names
 from ioprofile.analysis.roles import load_roles
 from ioprofile.errors import CannotAnswerError
@@ -119,10 +119,14 @@ def devices_in(table: CallsTable, query: Query, names: Iterable[str] = ()) -> De
     def is_wanted(device: str, filename: str | None) -> bool:
         return device in devices and (not query.paths or (filename is not None and query.wants_file(filename)))
 
+    def wanted(rows: list[DeviceRow]) -> list[DeviceRow]:
+        return [row for row in rows if is_wanted(row.device, row.filename)]
+
     return replace(
         whole,
         devices=devices,
-        rows=[row for row in whole.rows if is_wanted(row.device, row.filename)],
+        rows=wanted(whole.rows),
+        spooled=changed_batches(whole.spooled, wanted),
         written=[row for row in whole.written if is_wanted(row.device, row.filename)],
         counters=[each for each in whole.counters if each.device in devices],
         totals=[row for row in whole.totals if row.device in devices],

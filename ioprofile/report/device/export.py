@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TextIO
 
-from ioprofile.aggregate.device.table import DeviceTable
+from ioprofile.aggregate.device.table import DeviceRow, DeviceTable
 from ioprofile.analysis.device.pivot import DevicePivot, sum_of
 from ioprofile.analysis.objects import Objects
 from ioprofile.analysis.roles import Roles
@@ -38,7 +38,7 @@ def long_records(
     table: DeviceTable, clock: float | None, roles: Roles, objects: Objects
 ) -> Iterator[dict[str, object]]:
     role_of, object_of, clock_of = cache(roles.role_of), cache(objects.object_of), cache(iso_time)
-    for row in table.rows:
+    for row in table.detailed_rows():
         record = {key: getattr(row, key) for key in _KEYS} | sums_record(sum_of([row]))
         record |= dict.fromkeys(("role", "object", "clock"))
         if row.filename is not None:
@@ -73,16 +73,22 @@ def timeline_counters(table: DeviceTable) -> dict[str, dict[float, float]]:
     for stall in table.pressure:
         if stall.seconds and stall.interval is not None:
             counters["I/O pressure %"][stall.interval] = min(100.0, 100 * stall.some_seconds / stall.seconds)
-    rows = [row for row in table.rows if row.direction in ("read", "write") and row.bytes]
-    for row in rows:
+    busiest = {key: _busiest(table, key) for key in ("command", "filename")}
+    for row in filter(_moves_data, table.detailed_rows()):
         label = visible(table.devices[row.device])
         counters[f"{label} {row.direction} bytes/s: {row.cause}"][row.interval or 0] += row.bytes
-    for key, word in (("command", "by"), ("filename", "for")):
-        moved: Counter[str | None] = Counter()
-        for row in rows:
-            moved[getattr(row, key)] += row.bytes
-        busiest = {name for name, _ in moved.most_common(_NAMES_WITH_COUNTERS)} - {None}
-        for row in rows:
-            if (name := getattr(row, key)) in busiest:
+        for key, word in (("command", "by"), ("filename", "for")):
+            if (name := getattr(row, key)) in busiest[key]:
                 counters[f"device bytes/s {word} {visible(name)}"][row.interval or 0] += row.bytes
     return counters
+
+
+def _moves_data(row: DeviceRow) -> bool:
+    return row.direction in ("read", "write") and row.bytes > 0
+
+
+def _busiest(table: DeviceTable, key: str) -> set[str | None]:
+    moved: Counter[str | None] = Counter()
+    for row in filter(_moves_data, table.rows):
+        moved[getattr(row, key)] += row.bytes
+    return {name for name, _ in moved.most_common(_NAMES_WITH_COUNTERS)} - {None}
