@@ -22,8 +22,8 @@ class Watch:
         self.proc = ProcTotals()
         self.members: list[Process] = []
         self.cgroups: list[Cgroup] = []
-        # These are the members' mount points, each with the number of its device.
-        self.mounts: dict[str, int] = {}
+        # These are the members' mount points, each with its mount if the member can see it.
+        self.mounts: dict[str, Mount | None] = {}
         self.starts = self.failures = self.traced = 0
         self.wants_ebpf = config.collector != "proc"
 
@@ -43,24 +43,13 @@ class Watch:
             self.mounts = _mounts_of(members) or self.mounts
 
 
-def _mounts_of(members: list[Process]) -> dict[str, int]:
+def _mounts_of(members: list[Process]) -> dict[str, Mount | None]:
     by_namespace: dict[str, Process] = {}
     for process in members:
         with suppress(OSError):
             by_namespace.setdefault(os.readlink(f"/proc/{process.pid}/ns/mnt"), process)
-    mounts: dict[str, int] = {}
+    mounts: dict[str, Mount | None] = {}
     for process in list(by_namespace.values()) or members[:1]:
-        devices = {mount.point: _device_of(mount) for mount in mounts_of(process.pid)}
-        mounts |= {point: devices.get(point, 0) for point in process.mount_points()}
+        own = {mount.point: mount for mount in mounts_of(process.pid)}
+        mounts |= {point: own.get(point) for point in process.mount_points()}
     return mounts
-
-
-def _device_of(mount: Mount) -> int:
-    """Return the device number of a mount.
-
-    Btrfs reports a virtual device, so the source of the mount is looked up instead.
-    """
-    if mount.type == "btrfs" and mount.source.startswith("/dev/"):
-        with suppress(OSError):
-            return os.stat(mount.source).st_rdev
-    return mount.device

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ioprofile.errors import CaptureError
+from ioprofile.system.mountinfo import Mount
 from ioprofile.system.process import mounts_of
 
 
@@ -45,6 +46,17 @@ class Device:
         if not folder.exists():
             return None
         return Device(folder.resolve().name, major, minor)
+
+    @staticmethod
+    def of_mount(mount: Mount) -> "Device | None":
+        """Only /sys and /dev are read, so a file system that hangs cannot hang us."""
+        if device := Device.numbered(mount.device):
+            return device
+        # Btrfs has a device number of its own, so its device is the source of the mount.
+        if not (mount.source.startswith("/dev/") and os.path.exists(mount.source)):
+            return None
+        node = os.stat(mount.source)
+        return Device.numbered(node.st_rdev) if stat.S_ISBLK(node.st_mode) else None
 
     @property
     def folder(self) -> Path:
@@ -154,17 +166,14 @@ def _text(path: Path) -> str:
 
 
 def _mounted_from(path: str) -> Device | None:
-    """Find the device from the mount's source, since btrfs has a device number of its own."""
+    """Find the device by the path's mount, since a file on btrfs has a device number of its own."""
     descriptor = os.open(path, os.O_PATH)
     try:
         words = Path(f"/proc/self/fdinfo/{descriptor}").read_text().split()
         number = int(words[words.index("mnt_id:") + 1])
         for mount in mounts_of():
             if mount.id == number:
-                source = os.stat(mount.source)
-                return Device.numbered(source.st_rdev) if stat.S_ISBLK(source.st_mode) else None
-    except OSError:  # The source is no path, as with tmpfs.
-        pass
+                return Device.of_mount(mount)
     finally:
         os.close(descriptor)
     return None

@@ -4,7 +4,6 @@ It reads only /proc and /dev, so a file system that hangs cannot hang us.
 """
 
 import os
-import stat
 from collections.abc import Iterator
 
 from ioprofile.system.device import Device
@@ -21,11 +20,12 @@ class Mounts:
     """The mounts of one process, as they were when this was made."""
 
     def __init__(self, process: Process) -> None:
-        sources = {mount.id: mount.source for mount in mounts_of(process.pid)}
+        by_id = {mount.id: mount for mount in mounts_of(process.pid)}
         # Of several mounts on one point, the last hides the others.
         self._mounts = {
-            point.rstrip("/") or "/": (number, sources.get(mount, ""))
-            for (mount, number), point in process.mounts_by_id().items()
+            point.rstrip("/") or "/": by_id[number]
+            for (number, _), point in process.mounts_by_id().items()
+            if number in by_id
         }
 
     def point_of(self, path: str) -> str | None:
@@ -36,11 +36,4 @@ class Mounts:
         return path if path in self._mounts else None
 
     def device_at(self, point: str) -> Device | None:
-        number, source = self._mounts[point]
-        if device := Device.numbered(number):
-            return device
-        # Btrfs has a device number of its own, so its device is the source of the mount.
-        if not (source.startswith("/dev/") and os.path.exists(source)):
-            return None
-        node = os.stat(source)
-        return Device.numbered(node.st_rdev) if stat.S_ISBLK(node.st_mode) else None
+        return Device.of_mount(self._mounts[point])

@@ -17,6 +17,7 @@ from ioprofile.errors import CaptureError
 from ioprofile.notes import Notes
 from ioprofile.system.cgroup_names import pod_of
 from ioprofile.system.device import Device, btrfs_members, disks_under
+from ioprofile.system.mountinfo import Mount
 
 MAX_OWNERS = 256
 _MAX_DISKS = 32
@@ -62,16 +63,16 @@ class Devices:
         self._labels: dict[str, str] = {}
         self._is_traced = True
 
-    def include(self, mounts: Mapping[str, int]) -> None:
-        """Watch the disks under these mount points, each given with the number of its device."""
-        for mount, number in mounts.items():
-            if (mount, number) in self._disks or not (device := Device.numbered(number)):
+    def include(self, mounts: Mapping[str, Mount | None]) -> None:
+        """Watch the disks under these mount points."""
+        for point, mount in mounts.items():
+            if not mount or (point, mount.device) in self._disks or not (device := Device.of_mount(mount)):
                 continue
-            disks = self._disks[mount, number] = disks_under(btrfs_members(device) or [device])
+            disks = self._disks[point, mount.device] = disks_under(btrfs_members(device) or [device])
             try:
                 self._add(disks)
             except (CaptureError, OSError) as error:
-                self._notes.append(f"cannot watch the disk under {mount}: {error}")
+                self._notes.append(f"cannot watch the disk under {point}: {error}")
 
     def _add(self, disks: list[Device]) -> None:
         if self._watch is None:
