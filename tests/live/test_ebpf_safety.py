@@ -3,14 +3,13 @@
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from support.common import ioprofile, report, require_program
 from support.ebpf import PUT, profile, watching, writes
 from support.framed import plain_bytes
-from support.live import go, python_target, wait_until
+from support.live import descriptor_facts, go, python_target, wait_until
 
 
 def test_calls_that_do_not_fit_the_map_are_counted(tmp_path, monkeypatch):
@@ -26,8 +25,7 @@ def test_calls_that_do_not_fit_the_map_are_counted(tmp_path, monkeypatch):
 
 def loaded_by(pid):
     """Its programs and maps, as bpftool names them."""
-    info = "".join(path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir())
-    return set(re.findall(r"^(prog|map)_id:\s*(\d+)", info, re.MULTILINE))
+    return set(re.findall(r"^(prog|map)_id:\s*(\d+)", "".join(descriptor_facts(pid)), re.MULTILINE))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda ending: ending.name)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from ioprofile.system.process import proc_text, status_of
+from ioprofile.system.process import numbered_entries, proc_text, status_of
 
 from support.common import IOPROFILE, require, require_program
 
@@ -94,6 +94,11 @@ def tracer_of(pid):
 
 def state_of(pid):
     return status_of(pid).get("State", "X")[0]
+
+
+def descriptor_facts(pid):
+    """The fdinfo of each descriptor. A running process may close one at any moment, and its text is then empty."""
+    return [proc_text(f"{pid}/fdinfo/{fd}") for fd in numbered_entries(f"{pid}/fd")]
 
 
 def the_one_error(done, code=1):

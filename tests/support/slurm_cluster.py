@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 NODES = ("n1", "n2", "n3")
@@ -141,12 +141,14 @@ def _enforce_memory(folder, stack, method):
 
 
 def _remove_cgroups(root):
-    def is_empty():
-        return not any(path.read_text() for path in root.rglob("cgroup.procs"))
+    def is_removed():
+        # A cgroup is busy while a job step is in it, and a step that ends may remove its own at any moment.
+        for path, _, _ in os.walk(root, topdown=False):
+            with suppress(OSError):
+                os.rmdir(path)
+        return not root.exists()
 
-    wait_for(is_empty, "the job steps to exit")
-    for path, _, _ in os.walk(root, topdown=False):
-        os.rmdir(path)
+    wait_for(is_removed, "the job steps to exit")
 
 
 def _pin_srun(cluster):
