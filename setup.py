@@ -17,11 +17,8 @@ class BuildWithBpf(build_ext):
     def run(self) -> None:
         super().run()
         package = Path("." if self.inplace else self.build_lib, "ioprofile/collectors")
-        calls, devices = "collectors/ioprofile.bpf.c", "collectors/device/device.bpf.c"
-        compile_program(calls, package / "ebpf/ioprofile.bpf.o", for_libbpf_0=False)
-        compile_program(calls, package / "ebpf/ioprofile.libbpf0.bpf.o", for_libbpf_0=True)
-        compile_program(devices, package / "device/device.bpf.o", for_libbpf_0=False)
-        compile_program(devices, package / "device/device.libbpf0.bpf.o", for_libbpf_0=True)
+        compile_program("collectors/ioprofile.bpf.c", package / "ebpf/ioprofile")
+        compile_program("collectors/device/device.bpf.c", package / "device/device")
         if carried := os.environ.get("IOPROFILE_CARRY_LIBBPF"):
             shutil.copy(carried, package / "ebpf/carried-libbpf.so")
         # BCC compiles its program on the host where it runs, so that one ships as source.

@@ -111,7 +111,7 @@ __noinline int submit_aio(u64 slot)
 	settle_unreaped_aio(slot);
 	if (bpf_probe_read_user(&fd, sizeof(fd), &iocb->fd))
 		return 0;
-	file = file_at(bpf_get_current_task_btf(), fd, READ_BY_HELPER);
+	file = file_at(bpf_get_current_task_btf(), fd);
 	return begin_aio(slot, file_id(file, PROG_ENTER), is_direct(file));
 }
 

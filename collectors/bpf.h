@@ -19,17 +19,20 @@ typedef _Bool bool;
 #define NULL ((void *)0)
 
 /*
- * The program is built a second time for libbpf 0, without kfuncs and callbacks. They serve only
- * features of Linux 5.17 and later, and libbpf 0.5 refuses a whole object for one weak kfunc.
+ * ioprofile/collectors/ebpf/builds.py chooses among three builds, since a kernel or a libbpf may
+ * refuse a whole object for a feature that is only in dead code. The one for libbpf 0 has no
+ * callbacks, which serve only features of Linux 5.17 and later. The one that casts needs Linux 6.2.
  */
 #ifndef FOR_LIBBPF_0
 #define FOR_LIBBPF_0 0
+#endif
+#ifndef READS_BY_CAST
+#define READS_BY_CAST 0
 #endif
 
 #define SEC(name) __attribute__((section(name), used))
 #define __always_inline inline __attribute__((always_inline))
 #define __ksym __attribute__((section(".ksyms")))
-#define __weak __attribute__((weak))
 
 /*
  * The verifier checks a global function once, and not once for each way of reaching it. On old
@@ -92,8 +95,6 @@ static long (*const bpf_task_pt_regs)(struct task_struct *task) = (void *)175;
 static long (*const bpf_find_vma)(struct task_struct *task, u64 address, void *callback,
 				  void *callback_ctx, u64 flags) = (void *)180;
 
-extern void *bpf_rdonly_cast(const void *address, u32 btf_id) __ksym __weak;
-
 #define bpf_core_field_offset(field) __builtin_preserve_field_info(field, 0)
 #define bpf_core_field_exists(field) __builtin_preserve_field_info(field, 2)
 #define bpf_core_enum_value_exists(type, value) \
@@ -103,15 +104,32 @@ extern void *bpf_rdonly_cast(const void *address, u32 btf_id) __ksym __weak;
 #define bpf_core_type_size(type) __builtin_preserve_type_info(*(__typeof__(type) *)0, 1)
 #define bpf_core_type_id_kernel(type) __builtin_btf_type_id(*(__typeof__(type) *)0, 1)
 
+/* READ_KERNEL gives the number or pointer at an address, or zero if it cannot be read. */
+#if READS_BY_CAST
+extern void *bpf_rdonly_cast(const void *address, u32 btf_id) __ksym;
+
+/* Any struct that starts with a 64-bit number would do. */
+struct timespec64 {
+	u64 tv_sec;
+};
+
+/* The verifier turns the cast into a plain load, which costs far less than a helper does. */
+#define READ_KERNEL(address)                                  \
+	(*(volatile __typeof__(*(address)) *)bpf_rdonly_cast( \
+		(address), bpf_core_type_id_kernel(struct timespec64)))
+#else
+#define READ_KERNEL(address)                                                   \
+	({                                                                     \
+		__typeof__((void)0, *(address)) ___value;                      \
+		bpf_probe_read_kernel(&___value, sizeof(___value), (address)); \
+		___value;                                                      \
+	})
+#endif
+
 /* BPF_CORE_READ(a, b, c) is a->b->c, for up to three fields. It gives zero if a read fails. */
 #define BPF_CORE_READ(src, ...) \
 	___pick(__VA_ARGS__, ___read3, ___read2, ___read1, )(src, __VA_ARGS__)
 #define ___pick(a, b, c, macro, ...) macro
 #define ___read3(src, a, b, c) ___read1(___read2(src, a, b), c)
 #define ___read2(src, a, b) ___read1(___read1(src, a), b)
-#define ___read1(src, a)                                                       \
-	({                                                                     \
-		__typeof__((src)->a) ___value;                                 \
-		bpf_probe_read_kernel(&___value, sizeof(___value), &(src)->a); \
-		___value;                                                      \
-	})
+#define ___read1(src, a) READ_KERNEL(&(src)->a)

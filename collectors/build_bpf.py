@@ -12,6 +12,8 @@ from setuptools import build_meta
 from setuptools.build_meta import *  # noqa: F403
 
 OLDEST_CLANG = 14  # that the program has been tried with; 11 lacks its built-ins
+# bpf.h says what each build is for.
+_BUILDS = {".bpf.o": [], ".casting.bpf.o": ["-DREADS_BY_CAST"], ".libbpf0.bpf.o": ["-DFOR_LIBBPF_0"]}
 
 
 @cache
@@ -24,7 +26,8 @@ def _clang() -> str | None:
     return clang if subprocess.run(trial, input=too_old, capture_output=True, text=True).returncode == 0 else None
 
 
-def compile_program(source: str, target: Path, for_libbpf_0: bool) -> None:
+def compile_program(source: str, stem: Path) -> None:
+    """Write each build of a program beside `stem`."""
     clang = _clang()
     compiler = (
         [clang, "-target", "bpfel"]
@@ -36,13 +39,13 @@ def compile_program(source: str, target: Path, for_libbpf_0: bool) -> None:
         "-g",
         "-mcpu=v2",
         "-Wall",
-        f"-DFOR_LIBBPF_0={for_libbpf_0:d}",
         "-fno-unwind-tables",
         "-fno-asynchronous-unwind-tables",
         "-fdebug-compilation-dir=.",
     ]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    subprocess.run([*compiler, *flags, "-c", source, "-o", str(target)], check=True)
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    for suffix, defines in _BUILDS.items():
+        subprocess.run([*compiler, *flags, *defines, "-c", source, "-o", f"{stem}{suffix}"], check=True)
 
 
 def _compilers() -> list[str]:

@@ -38,6 +38,7 @@ struct cgrp_cset_link {
 };
 
 struct css_set {
+	struct cgroup *dfl_cgrp;
 	struct list_head cgrp_links;
 };
 

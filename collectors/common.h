@@ -45,8 +45,8 @@ static __always_inline u32 pid_in_namespace(struct pid *pid, u32 namespace)
 /* The verifier lets a global function take a pointer only once it has become a plain number. */
 static __always_inline u64 address_of(const void *pointer)
 {
-	u64 address;
+	u64 address = (u64)pointer;
 
-	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
+	asm volatile("%0 = -%0; %0 = -%0" : "+r"(address));
 	return address;
 }

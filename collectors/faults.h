@@ -17,7 +17,7 @@ static __always_inline int begin_fault(bool may_be_a_retry)
 	if (!thread)
 		return 0;
 	/* The kernel tries a fault again after its read, and counts it only when it succeeds. */
-	number = task->min_flt + task->maj_flt + 1;
+	number = next_fault_of(task);
 	if (may_be_a_retry && thread->fault_number == number)
 		return 0;
 	update_names(task, thread);

@@ -240,29 +240,18 @@ __noinline u64 name_path(u64 mnt, u64 dentry_address, u32 program)
  * and after a rename by the target, which may have moved a folder above it. It is also walked
  * whenever it has just been opened, since the kernel may have given it an old dentry's address.
  */
-static __always_inline u64 lookup_path(const struct path *path, bool just_opened, u32 program,
-				       enum read_method method)
+static __always_inline u64 lookup_path(const struct path *path, bool just_opened, u32 program)
 {
-	/* struct path has always been these two pointers. */
-	struct {
-		u64 mnt;
-		u64 dentry;
-	} copy;
 	struct cached_id *cached;
 	struct dentry *dentry;
-	u64 key, check, id;
+	u64 mnt, key, check, id;
 
 	if (!path)
 		return NO_FILE;
-	if (method == READ_BY_HELPER) {
-		bpf_probe_read_kernel(&copy, sizeof(copy), path);
-	} else {
-		copy.mnt = read_word(&path->mnt, method);
-		copy.dentry = read_word(&path->dentry, method);
-	}
-	dentry = (void *)copy.dentry;
-	key = hash_word(copy.mnt, copy.dentry);
-	key = hash_word(key, read_word(&dentry->d_name.hash_len, method));
+	mnt = (u64)BPF_CORE_READ(path, mnt);
+	dentry = BPF_CORE_READ(path, dentry);
+	key = hash_word(mnt, (u64)dentry);
+	key = hash_word(key, BPF_CORE_READ(dentry, d_name.hash_len));
 	/* Sockets and pipes have no name and are never opened, so only the inode tells them apart.
 	 */
 	if (config.all_fds)
@@ -276,7 +265,7 @@ static __always_inline u64 lookup_path(const struct path *path, bool just_opened
 	if ((id ^ cached->check) == check && !just_opened)
 		return id;
 
-	id = name_path(copy.mnt, copy.dentry, program);
+	id = name_path(mnt, (u64)dentry, program);
 	if (id != NO_FILE) {
 		cached->id = id;
 		cached->check = id ^ check;
@@ -286,7 +275,7 @@ static __always_inline u64 lookup_path(const struct path *path, bool just_opened
 
 __noinline u64 path_id(u64 path, u32 program)
 {
-	return lookup_path((void *)path, false, program, READ_BY_HELPER);
+	return lookup_path((void *)path, false, program);
 }
 
 static __always_inline struct path *path_of(struct file *file)
@@ -301,19 +290,18 @@ static __always_inline u64 file_id(struct file *file, u32 program)
 	return path_id((u64)path_of(file), program);
 }
 
-static __always_inline struct file *file_at(struct task_struct *task, u32 fd,
-					    enum read_method method)
+static __always_inline struct file *file_at(struct task_struct *task, u32 fd)
 {
 	struct fdtable *table = task->files->fdt;
 
 	if (fd >= table->max_fds)
 		return NULL;
-	return (void *)read_word(table->fd + fd, method);
+	return (void *)read_word(table->fd + fd);
 }
 
 static __always_inline u64 fd_id(struct task_struct *task, u32 fd, u32 program)
 {
-	return file_id(file_at(task, fd, READ_BY_HELPER), program);
+	return file_id(file_at(task, fd), program);
 }
 
 /*
@@ -365,7 +353,7 @@ static __always_inline u64 given_path_id(struct task_struct *task, s32 dirfd, u6
 	else if (dirfd == AT_FDCWD)
 		folder = &fs->pwd;
 	else
-		folder = path_of(file_at(task, dirfd, READ_BY_HELPER));
+		folder = path_of(file_at(task, dirfd));
 
 	folder_id = path_id((u64)folder, program);
 	/* An empty or null path means the descriptor itself, as in glibc's fstat. */

@@ -46,7 +46,7 @@ static __always_inline bool read_sqe(struct io_kiocb *req, struct user_sqe *sqe)
 
 	index &= BPF_CORE_READ(ring, sq_entries) - 1;
 	if (!(flags & IORING_SETUP_NO_SQARRAY))
-		bpf_probe_read_kernel(&index, sizeof(index), BPF_CORE_READ(ring, sq_array) + index);
+		index = READ_KERNEL(BPF_CORE_READ(ring, sq_array) + index);
 	if (flags & IORING_SETUP_SQE128)
 		index *= 2;
 	if (bpf_probe_read_kernel(sqe, sizeof(*sqe), sqes + index))

@@ -16,18 +16,7 @@ int on_enter(u64 *ctx)
 	const volatile struct call *call = watched_call(ctx[1]);
 
 	if (call)
-		enter_syscall(ctx, (void *)ctx[0], ctx[1], call, READ_BY_HELPER);
-	return 0;
-}
-
-/* This is a program of its own, since Linux 5.15 refuses an unknown kfunc even in dead code. */
-SEC("tp_btf/sys_enter")
-int on_enter_casting(u64 *ctx)
-{
-	const volatile struct call *call = watched_call(ctx[1]);
-
-	if (call)
-		enter_syscall(ctx, (void *)ctx[0], ctx[1], call, READ_BY_CAST);
+		enter_syscall(ctx, (void *)ctx[0], ctx[1], call);
 	return 0;
 }
 
@@ -64,7 +53,7 @@ int on_enter_by_perf(struct raw_syscall_event *ctx)
 	if (call) {
 		void *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 
-		enter_syscall(ctx, regs, number, call, READ_BY_CAST);
+		enter_syscall(ctx, regs, number, call);
 	}
 	return 1;
 }

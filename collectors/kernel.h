@@ -146,7 +146,10 @@ struct task_struct {
 	struct task_io_accounting ioac;
 	unsigned long min_flt;
 	unsigned long maj_flt;
+	unsigned long nvcsw;
+	unsigned long nivcsw;
 	u64 self_exec_id;
+	struct bpf_local_storage *bpf_storage;
 };
 
 struct bpf_iter_meta {
@@ -158,10 +161,6 @@ struct bpf_iter_meta {
 struct bpf_iter__task {
 	struct bpf_iter_meta *meta;
 	struct task_struct *task;
-};
-
-struct timespec64 {
-	u64 tv_sec;
 };
 
 struct kiocb {
@@ -234,24 +233,9 @@ struct pt_regs___arm64 {
 #define TS_COMPAT 0x2
 #define TIF_32BIT 22
 
-/* From Linux 6.2 a cast lets a program load from any address, which costs less than a helper. */
-enum read_method {
-	READ_BY_HELPER,
-	READ_BY_CAST,
-};
-
-static __always_inline u64 read_word(const void *address, enum read_method method)
+static __always_inline u64 read_word(const void *address)
 {
-	struct timespec64 *cast;
-	u64 word;
-
-	if (method == READ_BY_HELPER || FOR_LIBBPF_0) {
-		bpf_probe_read_kernel(&word, sizeof(word), address);
-		return word;
-	}
-	/* Any struct that starts with a 64-bit number would do. */
-	cast = bpf_rdonly_cast(address, bpf_core_type_id_kernel(struct timespec64));
-	return cast->tv_sec;
+	return READ_KERNEL((const u64 *)address);
 }
 
 static __always_inline u64 syscall_number(void *regs)
@@ -304,6 +288,17 @@ static __always_inline u64 device_bytes_read(struct task_struct *task)
 	if (!bpf_core_field_exists(task->ioac.read_bytes))
 		return 0;
 	return task->ioac.read_bytes;
+}
+
+static __always_inline u32 switches_of(struct task_struct *task)
+{
+	return task->nvcsw + task->nivcsw;
+}
+
+/* The kernel counts a fault when it succeeds, so this is the number of one that is under way. */
+static __always_inline u64 next_fault_of(struct task_struct *task)
+{
+	return task->min_flt + task->maj_flt + 1;
 }
 
 /* This is bpf_perf_event_data.addr, which follows the machine's registers. */

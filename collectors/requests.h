@@ -17,6 +17,8 @@ struct request {
 	u8 action;
 	bool moves_bytes;
 	bool is_direct;
+	/* The thread had left its CPU this many times when it submitted the request. */
+	u32 switches;
 };
 
 /* Python sets the size. */
@@ -35,6 +37,7 @@ static __always_inline bool is_direct(struct file *file)
 static __always_inline void begin_request(struct request_key *key, struct request *request)
 {
 	request->event.wait = WAIT_OTHER;
+	request->switches = switches_of(bpf_get_current_task_btf());
 	request->event.start = bpf_ktime_get_ns();
 	if (bpf_map_update_elem(&requests, key, request, BPF_ANY))
 		__sync_fetch_and_add(&shared.lost, 1);
@@ -54,7 +57,7 @@ static __always_inline void charge_request(struct request_key *key, struct reque
 	if (request->is_direct && request->action != ACTION_COPY &&
 	    (request->event.key.call & DIRECTION_MASK))
 		device_bytes = request->event.bytes;
-	waits_end_request(&request->event, request->action, request->is_direct);
+	waits_end_request(&request->event, request->action, request->is_direct, request->switches);
 	charge(&request->event, device_bytes, SHARED_ROW);
 	bpf_map_delete_elem(&requests, key);
 }

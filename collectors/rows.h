@@ -18,28 +18,25 @@ struct {
 	__type(value, struct cursor);
 } cursors SEC(".maps");
 
-/*
- * The key of a row names a thread or a CPU. So a row that only the exit of a system call writes is
- * spared the cost of atomic additions.
- */
-enum row_access {
-	OWN_ROW,
-	SHARED_ROW,
-};
-
 /* This is not on the stack, because Linux 6.1 is strict about the 512 bytes of it. */
 static struct sums_with_waits zero_sums SEC(".data");
 
-/* There are sixteen buckets to each doubling. ioprofile/aggregate/buckets.py has the inverse. */
-__noinline int bucket_of(u64 value)
+/*
+ * There are sixteen buckets to each doubling. ioprofile/aggregate/buckets.py has the inverse. The
+ * search has no branch, since a processor cannot predict how long a call took.
+ */
+static __always_inline int bucket_of(u64 value)
 {
-	int shift = 0;
+	u64 shift = 0;
 
 	for (int step = 32; step; step /= 2) {
-		if (value >> step >= 16) {
-			value >>= step;
-			shift += step;
-		}
+		u64 is_larger = 15 - (value >> step);
+
+		barrier_var(is_larger);
+		is_larger >>= 63;
+		barrier_var(is_larger);
+		value >>= is_larger * step;
+		shift += is_larger * step;
 	}
 	return 16 * shift + value;
 }
@@ -91,14 +88,6 @@ static __always_inline void set_result(struct event *event, bool moves_bytes, s6
 		event->bytes = result;
 }
 
-static __always_inline void add_to(u64 *sum, u64 amount, enum row_access access)
-{
-	if (access == OWN_ROW)
-		*sum += amount;
-	else
-		__sync_fetch_and_add(sum, amount);
-}
-
 static __always_inline struct sums *lookup_or_init_row(void *rows, const struct key *key)
 {
 	struct sums *sums = bpf_map_lookup_elem(rows, key);
@@ -122,18 +111,6 @@ static __always_inline struct sums *row_of(const struct key *key)
 	if (is_odd)
 		return lookup_or_init_row(&odd_rows, key);
 	return lookup_or_init_row(&even_rows, key);
-}
-
-static __always_inline void add_waits(struct sums_with_waits *row, const struct event *event,
-				      enum row_access access)
-{
-	if (event->wait == WAIT_CPU) {
-		add_to(&row->waits[WAIT_CPU], event->nanoseconds, access);
-		return;
-	}
-	for (u32 cause = 0; cause < WAITS; cause++)
-		add_to(&row->waits[cause], part_of_event(event->wait, event->nanoseconds, cause),
-		       access);
 }
 
 /* Returns false if the ring is full. */
@@ -176,7 +153,7 @@ static __always_inline void charge(struct event *event, s64 device_bytes, enum r
 	add_to(&sums->bytes, event->bytes, access);
 	add_to(&sums->nanoseconds, event->nanoseconds, access);
 	if (config.waits)
-		add_waits((struct sums_with_waits *)sums, event, access);
+		add_waits(((struct sums_with_waits *)sums)->waits, event, access);
 	if (device_bytes > 0)
 		add_to(&sums->device_bytes, device_bytes, access);
 	if (device_bytes < 0)

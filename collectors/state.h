@@ -75,6 +75,8 @@ struct shared {
 	/* Python adds one at each drain. The lowest bit picks the map of rows. */
 	u32 drains;
 	u32 stopped;
+	u32 follows_cgroups;
+	u32 padding;
 	u64 renames;
 	u64 rows_made;
 	/* This counts what did not fit in a map or a ring. */
@@ -114,6 +116,23 @@ struct sums {
 	u64 jumps;
 };
 
+/*
+ * The key of a row names a thread or a CPU. So a row that only the exit of a system call writes is
+ * spared the cost of atomic additions.
+ */
+enum row_access {
+	OWN_ROW,
+	SHARED_ROW,
+};
+
+static __always_inline void add_to(u64 *sum, u64 amount, enum row_access access)
+{
+	if (access == OWN_ROW)
+		*sum += amount;
+	else
+		__sync_fetch_and_add(sum, amount);
+}
+
 struct event {
 	struct key key;
 	s64 start;
@@ -152,25 +171,30 @@ struct task_names {
 	u64 cgroups;
 };
 
+/* The fields are in the order of how often they are used, since each line of the cache costs. */
 struct thread {
+	enum thread_state state;
+	/* With `args` and what follows it, these two describe the call that the thread is in. */
+	u16 syscall;
+	u8 action;
+	/* This is the number of the page fault that the thread is in, or was in last. */
+	u64 fault_number;
+	struct thread_waits waits;
+
 	/* These two are the numbers that the thread has in ioprofile's PID namespace. */
 	u32 pid;
 	u32 tid;
 	u32 kernel_tid;
-	enum thread_state state;
+	/* This is a hash of the process's name. ioprofile/collectors/ebpf/tasks.py explains it. */
+	u16 command_tag;
 	bool is_offspring;
 	bool awaits_title;
 	/* Under for_group, this is the css_set for which the followed cgroups were last tested. */
 	u64 placed_in;
 	struct task_names names;
-	/* This is a hash of the process's name. ioprofile/collectors/ebpf/tasks.py explains it. */
-	u16 command_tag;
 
-	/* These describe the call that the thread is in. */
-	u16 syscall;
-	u8 action;
-	u32 write_flags;
 	u64 args[MAX_ARGS];
+	u32 write_flags;
 	u64 start;
 	u64 file;
 	u64 other_file;
@@ -179,14 +203,12 @@ struct thread {
 	u64 device_bytes;
 	s64 close_result;
 
-	/* These describe the page fault that the thread is in. */
 	u64 fault_start;
-	u64 fault_number;
 	u64 fault_device_bytes;
+	struct split fault_split;
 
 	/* This is when a snapshot first found the thread, if that was before its first call. */
 	u64 first_seen;
-	struct thread_waits waits;
 	/* An open gets its name when it returns. This copy names one that does not. */
 	char opening[MAX_SAVED_PATH];
 };
@@ -197,6 +219,14 @@ struct {
 	__type(key, int);
 	__type(value, struct thread);
 } threads SEC(".maps");
+
+/* Most tasks have no storage at all, and are spared the helper. */
+static __always_inline struct thread *state_of_task(struct task_struct *task)
+{
+	if (!task->bpf_storage)
+		return NULL;
+	return bpf_task_storage_get(&threads, task, NULL, 0);
+}
 
 /* Python sets the sizes of the maps of rows and of the rings. */
 struct {
@@ -210,16 +240,6 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 4096);
 } announcements SEC(".maps"), events SEC(".maps");
-
-#define MAX_CGROUPS 16
-
-/* Python fills the slots in order, and never empties one. */
-struct {
-	__uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
-	__uint(max_entries, MAX_CGROUPS);
-	__uint(key_size, sizeof(u32));
-	__uint(value_size, sizeof(u32));
-} cgroup SEC(".maps");
 
 /* Each record in the ring of announcements has one of these at byte 16. */
 enum announcement_kind {
@@ -271,13 +291,13 @@ static __always_inline bool is_of_host(struct task_struct *task)
 /* Python can mark only the leader of a process. Its other threads get their state from here. */
 static __always_inline struct thread *thread_of(struct task_struct *task, bool is_in_cgroup)
 {
-	struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+	struct thread *thread = state_of_task(task);
 
 	if (!thread) {
 		if (!is_in_cgroup && !is_of_host(task)) {
 			if (task->pid == task->tgid)
 				return NULL;
-			if (!bpf_task_storage_get(&threads, task->group_leader, NULL, 0))
+			if (!state_of_task(task->group_leader))
 				return NULL;
 		}
 		thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
@@ -299,67 +319,4 @@ static __always_inline struct thread *thread_of(struct task_struct *task, bool i
 	if (thread->pid == config.own_pid)
 		return NULL;
 	return thread;
-}
-
-/* Tells Python a process's parent, or else which of the followed cgroups hold it. */
-__noinline int announce_lineage(u64 process, u64 parent, u32 slots)
-{
-	struct {
-		u64 process;
-		u64 parent;
-		enum announcement_kind kind;
-		u32 slots;
-	} out = {process, parent, ANNOUNCE_LINEAGE, slots};
-
-	if (bpf_ringbuf_output(&announcements, &out, sizeof(out), BPF_RB_NO_WAKEUP))
-		__sync_fetch_and_add(&shared.lost, 1);
-	return 0;
-}
-
-/* Returns a bit for each slot whose cgroup holds the current task. */
-__noinline int slots_of_current_task(void)
-{
-	int slots = 0;
-
-	for (u32 slot = 0; slot < MAX_CGROUPS; slot++) {
-		long is_under = bpf_current_task_under_cgroup(&cgroup, slot);
-
-		if (is_under < 0)
-			break;
-		slots |= is_under << slot;
-	}
-	return slots;
-}
-
-/* A group is the marked processes, their offspring, and whatever enters a followed cgroup. */
-static __always_inline struct thread *thread_of_group(struct task_struct *task)
-{
-	struct thread *thread = thread_of(task, false);
-	u64 cgroups = (u64)task->cgroups;
-	int slots;
-
-	if (thread && thread->placed_in == cgroups)
-		return thread;
-	slots = slots_of_current_task();
-	if (!thread && slots)
-		thread = thread_of(task, true);
-	if (!thread)
-		return NULL;
-	/* Being in no slot is news only after a move. Before, Python may not have filled them. */
-	if (slots || thread->placed_in)
-		announce_lineage(thread->pid, 0, slots);
-	thread->placed_in = cgroups;
-	return thread;
-}
-
-/* Returns the state of the current task, or NULL if it is not ours to watch. */
-static __always_inline struct thread *followed_thread(struct task_struct *task)
-{
-	if (shared.stopped)
-		return NULL;
-	if (config.for_group)
-		return thread_of_group(task);
-	if (config.by_cgroup && bpf_current_task_under_cgroup(&cgroup, 0) != 1)
-		return NULL;
-	return thread_of(task, config.by_cgroup);
 }

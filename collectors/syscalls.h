@@ -38,18 +38,17 @@ static __always_inline bool prepare_reflink(struct thread *thread)
 }
 
 static __always_inline void begin_by_fd(struct task_struct *task, struct thread *thread,
-					const volatile struct call *call, u32 program,
-					enum read_method method)
+					const volatile struct call *call, u32 program)
 {
-	struct file *file = file_at(task, ARG(thread->args, call->fd), method);
+	struct file *file = file_at(task, ARG(thread->args, call->fd));
 
-	thread->file = lookup_path(path_of(file), false, program, method);
+	thread->file = lookup_path(path_of(file), false, program);
 	if (!(call->code & DIRECTION_MASK) || !(thread->file & FILE_IS_STORAGE))
 		return;
 
 	thread->write_flags = 0;
 	if (call->code & DIRECTION_WRITE) {
-		thread->write_flags = read_word(&file->f_flags, method);
+		thread->write_flags = BPF_CORE_READ(file, f_flags);
 		if (call->rw_flags >= 0) {
 			u32 rw_flags = ARG(thread->args, call->rw_flags);
 
@@ -64,7 +63,7 @@ static __always_inline void begin_by_fd(struct task_struct *task, struct thread 
 		return;
 	thread->offset = ARG(thread->args, call->offset);
 	if (thread->offset == -1)
-		thread->offset = read_word(&file->f_pos, method);
+		thread->offset = BPF_CORE_READ(file, f_pos);
 }
 
 /*
@@ -99,8 +98,7 @@ static __always_inline void save_opening_path(struct thread *thread,
 
 /* Reads a call's arguments and names its files. Returns whether the call will make a row. */
 static __always_inline bool describe_call(struct task_struct *task, struct thread *thread,
-					  const volatile struct call *call, void *regs, u32 program,
-					  enum read_method method)
+					  const volatile struct call *call, void *regs, u32 program)
 {
 	read_syscall_args(regs, thread->args);
 	thread->action = call->action;
@@ -111,7 +109,7 @@ static __always_inline bool describe_call(struct task_struct *task, struct threa
 	case ACTION_BY_FD:
 	case ACTION_CLOSE:
 	case ACTION_HINT:
-		begin_by_fd(task, thread, call, program, method);
+		begin_by_fd(task, thread, call, program);
 		break;
 	case ACTION_IOCTL:
 		if (!prepare_reflink(thread))
@@ -140,7 +138,7 @@ static __always_inline bool describe_call(struct task_struct *task, struct threa
 }
 
 static __always_inline void enter_syscall(void *ctx, void *regs, u64 number,
-					  const volatile struct call *call, enum read_method method)
+					  const volatile struct call *call)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread *thread = followed_thread(task);
@@ -161,7 +159,7 @@ static __always_inline void enter_syscall(void *ctx, void *regs, u64 number,
 	update_names(task, thread);
 	update_title(task, thread);
 
-	makes_row = describe_call(task, thread, call, regs, PROG_ENTER, method);
+	makes_row = describe_call(task, thread, call, regs, PROG_ENTER);
 	if (makes_row || action == ACTION_AIO_SUBMIT || action == ACTION_IO_URING_ENTER)
 		thread->stack = take_stack(ctx, thread, PROG_ENTER);
 	if (action == ACTION_AIO_SUBMIT)
@@ -266,8 +264,8 @@ static __always_inline bool name_on_exit(struct task_struct *task, struct thread
 			address = ARG(thread->args, call->offset);
 		thread->file = mapped_file_id(address, PROG_EXIT);
 	} else if (call->action == ACTION_OPEN && result >= 0) {
-		file = file_at(task, result, READ_BY_HELPER);
-		thread->file = lookup_path(path_of(file), true, PROG_EXIT, READ_BY_HELPER);
+		file = file_at(task, result);
+		thread->file = lookup_path(path_of(file), true, PROG_EXIT);
 	} else if (call->path >= 0) {
 		thread->file = path_argument_id(PROG_EXIT);
 	}
@@ -320,7 +318,7 @@ static __always_inline void exit_syscall(void *regs, u64 number, const volatile 
 		(!makes_row && thread->state != IN_UNWANTED_CALL) || thread->syscall != number;
 	if (began_unseen) {
 		makes_row = begin_call_late(number, result) &&
-			    describe_call(task, thread, call, regs, PROG_EXIT, READ_BY_HELPER);
+			    describe_call(task, thread, call, regs, PROG_EXIT);
 		/* The file's position has already moved. */
 		thread->offset = -1;
 	}

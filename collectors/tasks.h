@@ -1,7 +1,7 @@
 /* Follows tasks from fork to exit, tells Python their names, and lists the calls they are in. */
 #pragma once
-#include "cgroups.h"
 #include "files.h"
+#include "group.h"
 #include "requests.h"
 #include "waits/hooks.h"
 
@@ -215,7 +215,7 @@ int snapshot(struct bpf_iter__task *ctx)
 		out.file = thread->file;
 		if (out.file == NO_FILE)
 			out.file = opening_id(task, thread);
-	} else if (thread->fault_number == task->min_flt + task->maj_flt + 1) {
+	} else if (is_in_fault(task, thread)) {
 		out.start = thread->fault_start;
 		out.code = config.mmap_read.code;
 	} else if (thread->state == NEW_THREAD) {

@@ -4,6 +4,8 @@
 #include "owners.h"
 
 #define BIOS (1 << 16)
+#define SLAB_PAGE 4096
+#define SMALLEST_BIO 128
 /* This is as many pages as there are in the largest usual request. */
 #define MAX_BIOS_IN_REQUEST 1024
 
@@ -55,9 +57,10 @@ struct {
 	__type(value, u64);
 } flush_issued SEC(".maps");
 
+/* Bios of one page get neighbouring slots, so that few pages of slots are in use at a time. */
 static __always_inline struct open_bio *slot_of(u64 address)
 {
-	u32 slot = (hash_word(0, address) >> 32) % BIOS;
+	u32 slot = ((hash_word(0, address / SLAB_PAGE) >> 32) + address / SMALLEST_BIO) % BIOS;
 
 	return bpf_map_lookup_elem(&bio_slots, &slot);
 }
@@ -108,7 +111,7 @@ static __always_inline bool inherit_owner(struct bio *bio, struct key *key)
 	return true;
 }
 
-static __always_inline int queue_bio(struct bio *typed, enum read_method method)
+static __always_inline int queue_bio(struct bio *typed)
 {
 	struct device *device = device_of_bio(typed);
 	struct open_bio open = {};
@@ -118,21 +121,21 @@ static __always_inline int queue_bio(struct bio *typed, enum read_method method)
 
 	if (!device)
 		return 0;
-	bio = (void *)as_number(typed);
+	bio = (void *)address_of(typed);
 	open.bytes = typed->bi_iter.bi_size;
 	key->device = device->counted;
 	key->direction = direction_of(typed->bi_opf, open.bytes);
 
-	kiocb = direct_kiocb(bio, method);
+	kiocb = direct_kiocb(bio);
 	if (kiocb) {
-		struct file *file = FOLLOW(kiocb, ki_filp, method);
+		struct file *file = BPF_CORE_READ(kiocb, ki_filp);
 
 		key->cause = CAUSE_DIRECT;
-		key->file = file_id(FOLLOW(file, f_inode, method), PROG_QUEUE, method);
+		key->file = file_id(BPF_CORE_READ(file, f_inode), PROG_QUEUE);
 		key->task = submitter_of(key->file, PROG_QUEUE);
 		/* No call returns the size of what libaio and io_uring write. */
 		if (key->direction == DIRECTION_WRITE && config.counts_written &&
-		    FOLLOW(kiocb, ki_complete, method))
+		    BPF_CORE_READ(kiocb, ki_complete))
 			count_written(key->file, key->task, key->device, open.bytes);
 	} else if (!inherit_owner(bio, key)) {
 		find_owner((u64)bio, key, PROG_QUEUE);
@@ -154,13 +157,13 @@ static __always_inline int queue_bio(struct bio *typed, enum read_method method)
 /* The first part of a bio that is too large becomes a bio of its own, chained to the rest. */
 static __always_inline void split_bio(struct bio *part)
 {
-	struct open_bio *whole = find_open_bio(as_number(part->bi_private));
+	struct open_bio *whole = find_open_bio(address_of(part->bi_private));
 	struct open_bio open;
 
 	if (!whole || whole->counts_whole)
 		return;
 	open = *whole;
-	save_open_bio(as_number(part), &open);
+	save_open_bio(address_of(part), &open);
 }
 
 static __always_inline void issue_request(struct request *request)
@@ -175,7 +178,7 @@ static __always_inline void issue_request(struct request *request)
 		bpf_map_update_elem(&flush_issued, &queue, &now, BPF_ANY);
 		return;
 	}
-	open = find_open_bio(as_number(bio));
+	open = find_open_bio(address_of(bio));
 	if (open)
 		open->issued = bpf_ktime_get_ns();
 }
@@ -217,14 +220,14 @@ static __always_inline bool is_same_owner(const struct key *one, const struct ke
 __noinline int find_late_owner(u64 bio_address, struct key *key)
 {
 	struct bio *bio = (void *)bio_address;
-	struct kiocb *kiocb = direct_kiocb(bio, READ_BY_HELPER);
+	struct kiocb *kiocb = direct_kiocb(bio);
 
 	if (!key || inherit_owner(bio, key))
 		return 0;
 	if (!kiocb)
 		return find_owner(bio_address, key, PROG_COMPLETE);
 	key->cause = CAUSE_DIRECT;
-	key->file = file_id(BPF_CORE_READ(kiocb, ki_filp, f_inode), PROG_COMPLETE, READ_BY_HELPER);
+	key->file = file_id(BPF_CORE_READ(kiocb, ki_filp, f_inode), PROG_COMPLETE);
 	key->task = submitter_of(key->file, PROG_COMPLETE);
 	return 0;
 }
@@ -302,11 +305,11 @@ __noinline int complete_passed_bios(u64 address)
 /* Most requests are one bio that we saw submitted. Returns false for any other. */
 static __always_inline bool complete_simple_request(struct bio *bio, u32 bytes)
 {
-	struct open_bio *open = slot_of(as_number(bio));
+	struct open_bio *open = slot_of(address_of(bio));
 	struct sums sums = {.count = 1, .bytes = bytes};
 	struct key key;
 
-	if (!open || open->address != as_number(bio) || !open->queued || !open->issued)
+	if (!open || open->address != address_of(bio) || !open->queued || !open->issued)
 		return false;
 	if (bytes != bio->bi_iter.bi_size || (bio->bi_opf & (REQ_PREFLUSH | REQ_FUA)))
 		return false;
@@ -329,7 +332,7 @@ static __always_inline void complete_request(struct request *request, u32 bytes)
 	device = device_of_bio(bio);
 	if (!device || device->flags != DEVICE_IS_COUNTED) {
 		if (shared.flags & DEVICE_TAKES_BIOS)
-			complete_passed_bios(as_number(bio));
+			complete_passed_bios(address_of(bio));
 		return;
 	}
 	/* dm-multipath clones a request for a path, and its bios may still name the volume. */
@@ -338,12 +341,12 @@ static __always_inline void complete_request(struct request *request, u32 bytes)
 	if (complete_simple_request(bio, bytes))
 		return;
 	done.device = device->counted;
-	done.bio = as_number(bio);
+	done.bio = address_of(bio);
 	done.bio_bytes = bio->bi_iter.bi_size;
 	done.bio_flags = bio->bi_opf;
 	done.now = bpf_ktime_get_ns();
 	if (bytes > done.bio_bytes)
-		done.next = as_number(bio->bi_next);
+		done.next = address_of(bio->bi_next);
 	if (!bytes) {
 		u64 queue = (u64)request->q;
 		u64 *issued = bpf_map_lookup_elem(&flush_issued, &queue);

@@ -138,19 +138,6 @@ enum cgroup_subsys_id {
 #define BTRFS_SUPER_MAGIC 0x9123683E
 #define OVERLAYFS_SUPER_MAGIC 0x794c7630
 
-/* This reads a field that is a word wide, from a pointer whose type the verifier does not know. */
-#define FOLLOW(pointer, field, method) \
-	((__typeof__((pointer)->field))read_word(&(pointer)->field, method))
-
-/* This does what address_of does without calling a helper, which costs as much as a lookup. */
-static __always_inline u64 as_number(const void *pointer)
-{
-	u64 number = (u64)pointer;
-
-	asm volatile("%0 = -%0; %0 = -%0" : "+r"(number));
-	return number;
-}
-
 /* Returns the first page of the folio that a bio begins in, or NULL if it carries no data. */
 static __always_inline struct page *first_folio(struct bio *bio)
 {
@@ -176,7 +163,7 @@ static __always_inline struct page *first_folio(struct bio *bio)
 /* The index has had several names, but has always been the word after the mapping. */
 static __always_inline u64 folio_index(struct page *folio)
 {
-	return read_word(&folio->mapping + 1, READ_BY_HELPER);
+	return read_word(&folio->mapping + 1);
 }
 
 /* Returns the inode whose cache holds a folio, or NULL. Other pages use `mapping` otherwise. */
@@ -193,7 +180,7 @@ static __always_inline struct inode *folio_inode(struct page *folio)
 /* A buffer for direct I/O is backed by swap too, but it is up to date and not under writeback. */
 static __always_inline bool is_being_swapped(struct page *folio)
 {
-	u64 flags = read_word(folio, READ_BY_HELPER);
+	u64 flags = read_word(folio);
 	u64 swap_backed = 1ull << bpf_core_enum_value(enum pageflags, PG_swapbacked);
 	u64 writeback = 1ull << bpf_core_enum_value(enum pageflags, PG_writeback);
 	u64 up_to_date = 1ull << bpf_core_enum_value(enum pageflags, PG_uptodate);
@@ -231,6 +218,6 @@ static __always_inline struct inode *data_inode(struct file *file)
 	if (BPF_CORE_READ(inode, i_sb, s_magic) != OVERLAYFS_SUPER_MAGIC)
 		return inode;
 	/* A module's types may be missing, but this field has always followed the inode. */
-	upper = (void *)read_word((void *)inode + bpf_core_type_size(struct inode), READ_BY_HELPER);
+	upper = (void *)read_word((void *)inode + bpf_core_type_size(struct inode));
 	return BPF_CORE_READ(upper, d_inode);
 }

@@ -14,14 +14,7 @@ char LICENSE[] SEC("license") = "Dual BSD/GPL";
 SEC("tp_btf/block_bio_queue")
 int on_queue(u64 *ctx)
 {
-	return queue_bio((void *)ctx[0], READ_BY_HELPER);
-}
-
-/* This is a program of its own, since Linux 5.15 refuses an unknown kfunc even in dead code. */
-SEC("tp_btf/block_bio_queue")
-int on_queue_casting(u64 *ctx)
-{
-	return queue_bio((void *)ctx[0], READ_BY_CAST);
+	return queue_bio((void *)ctx[0]);
 }
 
 SEC("tp_btf/block_split")
@@ -49,15 +42,15 @@ SEC("tp_btf/block_bio_complete")
 int on_bio_complete(u64 *ctx)
 {
 	if (shared.flags & DEVICE_TAKES_BIOS)
-		complete_whole_bio(as_number((void *)ctx[1]));
+		complete_whole_bio(address_of((void *)ctx[1]));
 	return 0;
 }
 
 static __always_inline int dirty_folio(u64 *ctx)
 {
-	struct address_space *mapping = (void *)as_number((void *)ctx[1]);
+	struct address_space *mapping = (void *)address_of((void *)ctx[1]);
 
-	remember_dirtier((void *)as_number((void *)ctx[0]), BPF_CORE_READ(mapping, host));
+	remember_dirtier((void *)address_of((void *)ctx[0]), BPF_CORE_READ(mapping, host));
 	return 0;
 }
 
@@ -79,7 +72,7 @@ int on_dirty_page(u64 *ctx)
 SEC("tp_btf/mm_filemap_add_to_page_cache")
 int on_add_to_cache(u64 *ctx)
 {
-	remember_submitter(folio_inode((void *)as_number((void *)ctx[0])), PROG_CACHE);
+	remember_submitter(folio_inode((void *)address_of((void *)ctx[0])), PROG_CACHE);
 	return 0;
 }
 
@@ -89,7 +82,7 @@ int on_iomap(u64 *ctx)
 	struct iomap_iter *iter = (void *)ctx[0];
 
 	if (iter->flags & IOMAP_DIRECT)
-		remember_submitter((void *)as_number(iter->inode), PROG_DIRECT);
+		remember_submitter((void *)address_of(iter->inode), PROG_DIRECT);
 	return 0;
 }
 
@@ -98,8 +91,8 @@ static __always_inline void count_call(struct inode *inode, u64 bytes, u32 progr
 	struct device *device = device_at(find_device_of_inode((u64)inode));
 
 	if (device)
-		count_written(file_id(inode, program, READ_BY_HELPER), current_task_id(program),
-			      device->counted, bytes);
+		count_written(file_id(inode, program), current_task_id(program), device->counted,
+			      bytes);
 }
 
 SEC("tp_btf/sys_exit")
@@ -118,7 +111,7 @@ int on_exit(u64 *ctx)
 SEC("tp_btf/io_uring_complete")
 int on_io_uring_complete(u64 *ctx)
 {
-	struct io_kiocb *request = (void *)as_number((void *)ctx[1]);
+	struct io_kiocb *request = (void *)address_of((void *)ctx[1]);
 	u8 opcode = BPF_CORE_READ(request, opcode);
 	struct file *file;
 	s32 result;

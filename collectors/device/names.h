@@ -155,12 +155,12 @@ __noinline int announce_file(u64 inode_address, u64 id, u32 program)
 }
 
 /* The name comes from the inode, so it does not matter when or by whom the file was opened. */
-static __always_inline u64 file_id(struct inode *inode, u32 program, enum read_method method)
+static __always_inline u64 file_id(struct inode *inode, u32 program)
 {
-	u64 id = hash_word((u64)FOLLOW(inode, i_sb, method), FOLLOW(inode, i_ino, method));
+	u64 id = hash_word((u64)BPF_CORE_READ(inode, i_sb), BPF_CORE_READ(inode, i_ino));
 
 	/* ext4 gives a new file the inode number of the last one deleted, but a new generation. */
-	id = as_id(hash_word(id, (u32)read_word(&inode->i_generation, method)));
+	id = as_id(hash_word(id, BPF_CORE_READ(inode, i_generation)));
 	if (!is_announced(id, 0))
 		announce_file((u64)inode, id, program);
 	return id;
@@ -177,7 +177,7 @@ static __always_inline struct kernfs_node *cgroup_node(struct task_struct *task)
 	if (kernfs_parent(node) || !bpf_core_enum_value_exists(enum cgroup_subsys_id, io_cgrp_id))
 		return node;
 	states += sizeof(io) * bpf_core_enum_value(enum cgroup_subsys_id, io_cgrp_id);
-	io = (void *)read_word(states, READ_BY_HELPER);
+	io = (void *)read_word(states);
 	return BPF_CORE_READ(io, cgroup, kn);
 }
 
@@ -190,7 +190,7 @@ static __always_inline bool is_postgres(u64 command)
 __noinline int announce_task(u64 id, u64 version, u32 program)
 {
 	struct walk *walk = bpf_map_lookup_elem(&walks, &program);
-	struct task_struct *task = (void *)as_number(bpf_get_current_task_btf());
+	struct task_struct *task = (void *)address_of(bpf_get_current_task_btf());
 	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
 	long title = 0;
 
@@ -222,7 +222,7 @@ static __always_inline u64 task_id(struct task_struct *task, u32 program)
 	u64 version = 0;
 
 	id = hash_word(hash_word(id, command[0]), command[1]);
-	id = as_id(hash_word(id, as_number(task->cgroups)));
+	id = as_id(hash_word(id, address_of(task->cgroups)));
 	/* A backend sets its title some time after its fork, and may end before the next drain. */
 	if (is_postgres(command[0]))
 		bpf_probe_read_user(&version, sizeof(version), (void *)task->mm->arg_start + 8);

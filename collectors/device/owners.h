@@ -18,18 +18,18 @@ static __always_inline enum direction direction_of(u32 flags, u32 bytes)
 
 /* Returns the struct iomap_dio of a bio or, in newer kernels, the smaller one that lies around it.
  */
-static __always_inline void *direct_state(struct bio *bio, enum read_method method)
+static __always_inline void *direct_state(struct bio *bio)
 {
 	struct iomap_dio_simple *simple = NULL;
 
 	if (bpf_core_field_exists(simple->bio)) {
-		struct bio_set *pool = FOLLOW(bio, bi_pool, method);
+		struct bio_set *pool = BPF_CORE_READ(bio, bi_pool);
 		u32 offset = bpf_core_field_offset(simple->bio);
 
-		if ((u32)read_word(&pool->front_pad, method) == offset)
+		if (BPF_CORE_READ(pool, front_pad) == offset)
 			return (void *)bio - offset;
 	}
-	return FOLLOW(bio, bi_private, method);
+	return BPF_CORE_READ(bio, bi_private);
 }
 
 /*
@@ -37,9 +37,9 @@ static __always_inline void *direct_state(struct bio *bio, enum read_method meth
  * holds for calls, libaio and io_uring alike. For any other bio the pointers are nonsense, and do
  * not lead back to the bio's device.
  */
-static __always_inline struct kiocb *direct_kiocb(struct bio *bio, enum read_method method)
+static __always_inline struct kiocb *direct_kiocb(struct bio *bio)
 {
-	void *state = direct_state(bio, method);
+	void *state = direct_state(bio);
 	struct super_block *sb;
 	struct kiocb *kiocb;
 	struct inode *inode;
@@ -47,11 +47,11 @@ static __always_inline struct kiocb *direct_kiocb(struct bio *bio, enum read_met
 
 	if (!state)
 		return NULL;
-	kiocb = (void *)read_word(state, method);
-	file = FOLLOW(kiocb, ki_filp, method);
-	inode = FOLLOW(file, f_inode, method);
-	sb = FOLLOW(inode, i_sb, method);
-	if (!sb || FOLLOW(sb, s_bdev, method) != FOLLOW(bio, bi_bdev, method))
+	kiocb = (void *)read_word(state);
+	file = BPF_CORE_READ(kiocb, ki_filp);
+	inode = BPF_CORE_READ(file, f_inode);
+	sb = BPF_CORE_READ(inode, i_sb);
+	if (!sb || BPF_CORE_READ(sb, s_bdev) != BPF_CORE_READ(bio, bi_bdev))
 		return NULL;
 	return kiocb;
 }
@@ -70,7 +70,7 @@ static __always_inline struct inode *inode_of_call(void *regs, u32 position)
 		fd = args[2];
 	if (fd >= table->max_fds)
 		return NULL;
-	return data_inode((void *)read_word(table->fd + fd, READ_BY_HELPER));
+	return data_inode((void *)read_word(table->fd + fd));
 }
 
 static __always_inline const volatile struct call *call_numbered(u64 number)
@@ -99,7 +99,7 @@ __noinline u64 file_of_current_call(void)
 	inode = inode_of_call(regs, call->fd - 1);
 	if (find_device_of_inode((u64)inode) == NO_DEVICE)
 		return NOBODY;
-	return file_id(inode, PROG_QUEUE, READ_BY_HELPER);
+	return file_id(inode, PROG_QUEUE);
 }
 
 /* A cgroup's limit holds a bio back, and a kernel worker submits it later on the task's behalf. */
@@ -185,7 +185,7 @@ __noinline int find_owner(u64 bio_address, struct key *key, u32 program)
 	if (is_metadata(bio, key, inode)) {
 		key->cause = CAUSE_METADATA;
 	} else if (inode) {
-		key->file = file_id(inode, program, READ_BY_HELPER);
+		key->file = file_id(inode, program);
 		if (key->direction == DIRECTION_READ) {
 			key->cause = CAUSE_READ;
 			key->task = submitter_of(key->file, program);

@@ -86,7 +86,7 @@ static __always_inline void remember_dirtier(struct page *folio, struct inode *i
 
 	if (find_device_of_inode((u64)inode) == NO_DEVICE || is_flusher())
 		return;
-	file = file_id(inode, PROG_DIRTY, READ_BY_HELPER);
+	file = file_id(inode, PROG_DIRTY);
 	task = current_task_id(PROG_DIRTY);
 	remember(&stretch_users, file, folio_index(folio) / STRETCH_PAGES, task);
 	remember(&file_users, file, LAST_DIRTIER, task);
@@ -96,6 +96,5 @@ static __always_inline void remember_submitter(struct inode *inode, u32 program)
 {
 	if (find_device_of_inode((u64)inode) == NO_DEVICE)
 		return;
-	remember(&file_users, file_id(inode, program, READ_BY_HELPER), LAST_SUBMITTER,
-		 current_task_id(program));
+	remember(&file_users, file_id(inode, program), LAST_SUBMITTER, current_task_id(program));
 }

@@ -27,24 +27,28 @@ static __always_inline void end_split(struct split *split, struct event *event, 
 
 static __always_inline void waits_begin_call(struct thread *thread)
 {
+	end_open_stay(thread, false);
 	begin_split(&thread->waits.call);
 }
 
 static __always_inline void waits_end_call(struct thread *thread, struct event *event)
 {
+	end_open_stay(thread, false);
 	end_split(&thread->waits.call, event, SPLIT_OF_CALL);
 }
 
 static __always_inline void waits_begin_fault(struct thread *thread)
 {
-	begin_split(&thread->waits.fault);
+	end_open_stay(thread, false);
+	begin_split(&thread->fault_split);
 }
 
 static __always_inline void waits_end_fault(struct thread *thread, struct event *event)
 {
 	struct split *call = &thread->waits.call;
-	struct split *fault = &thread->waits.fault;
+	struct split *fault = &thread->fault_split;
 
+	end_open_stay(thread, true);
 	/*
 	 * A fault within a call has a row of its own, so the call must not count its waits again.
 	 */
@@ -61,11 +65,13 @@ static __always_inline void waits_end_fault(struct thread *thread, struct event 
  * Counts the current thread's sleep for requests as a wait on files, as far back as this request
  * goes. Returns whether the thread has stayed on its CPU since it submitted the request.
  */
-__noinline int reap_request(u32 pid, u32 tid, u64 start)
+__noinline int reap_request(u32 pid, u32 tid, u64 start, u32 switches)
 {
-	struct thread *thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0);
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread *thread = state_of_task(task);
 	if (!thread || thread->pid != pid)
 		return false;
+	end_open_stay(thread, false);
 	struct thread_waits *waits = &thread->waits;
 	u64 claimed = elapsed(start, waits->unclaimed_until);
 	if (claimed > waits->unclaimed)
@@ -74,11 +80,12 @@ __noinline int reap_request(u32 pid, u32 tid, u64 start)
 	waits->unclaimed -= claimed;
 	waits->unclaimed_until -= claimed;
 	waits->has_reaped = true;
-	return thread->tid == tid && waits->returned_at < start;
+	return thread->tid == tid && switches_of(task) == switches;
 }
 
 /* No thread sleeps inside a request, so it has one cause, which follows from its kind. */
-static __always_inline void waits_end_request(struct event *event, u8 action, bool is_direct)
+static __always_inline void waits_end_request(struct event *event, u8 action, bool is_direct,
+					      u32 switches)
 {
 	u64 file = event->key.file;
 	u16 direction = event->key.call & DIRECTION_MASK;
@@ -88,8 +95,8 @@ static __always_inline void waits_end_request(struct event *event, u8 action, bo
 	event->wait = WAIT_OTHER;
 	if (!(file & FILE_IS_STORAGE))
 		return;
-	bool ran_at_once =
-		reap_request(event->key.pid & ID_MASK, event->key.tid & ID_MASK, event->start);
+	bool ran_at_once = reap_request(event->key.pid & ID_MASK, event->key.tid & ID_MASK,
+					event->start, switches);
 	if (ran_at_once && !is_direct)
 		event->wait = WAIT_CPU;
 	else if (file & FILE_IS_REMOTE)
@@ -100,6 +107,7 @@ static __always_inline void waits_end_request(struct event *event, u8 action, bo
 
 static __always_inline void waits_thread_exit(struct task_struct *task, struct thread *thread)
 {
+	end_open_stay(thread, false);
 	thread->waits.has_ended = true;
 	send_reading(task, thread, true);
 }

@@ -21,20 +21,24 @@ struct {
 	__type(value, struct sums_with_waits);
 } even_wait_rows SEC(".maps"), odd_wait_rows SEC(".maps");
 
-/* Returns one cause's part of an event. `wait` and `nanoseconds` are the event's. */
-__noinline u64 part_of_event(u32 wait, u64 nanoseconds, u32 cause)
+/* Adds an event's time to the sums of its causes. The splits are the current thread's. */
+static __always_inline void add_waits(u64 *waits, const struct event *event, enum row_access access)
 {
-	if (wait < WAITS)
-		return wait == cause ? nanoseconds : 0;
+	u64 wait = event->wait;
+
+	barrier_var(wait);
+	if (wait < WAITS) {
+		add_to(&waits[wait], event->nanoseconds, access);
+		return;
+	}
 	struct thread *thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(), NULL, 0);
-	if (!thread || !nanoseconds)
-		return 0;
-	struct split *split = wait == SPLIT_OF_CALL ? &thread->waits.call : &thread->waits.fault;
-	u64 part = split->by_cause[cause % WAITS];
+	if (!thread || !event->nanoseconds)
+		return;
+	struct split *split = wait == SPLIT_OF_CALL ? &thread->waits.call : &thread->fault_split;
 	/* The two files of a copy have half of its time each. */
-	if (nanoseconds != split->whole)
-		return part / 2;
-	return part;
+	u32 halved = event->nanoseconds != split->whole;
+	for (u32 cause = 0; cause < WAITS; cause++)
+		add_to(&waits[cause], split->by_cause[cause] >> halved, access);
 }
 
 /* Returns false if the ring is full. */
@@ -44,8 +48,8 @@ static __always_inline bool send_event_with_waits(const struct event *event)
 	if (!out)
 		return false;
 	__builtin_memcpy(out->sent, event, SENT_EVENT_BYTES);
-	for (u32 cause = 0; cause < WAITS; cause++)
-		out->waits[cause] = part_of_event(event->wait, event->nanoseconds, cause);
+	__builtin_memset(out->waits, 0, sizeof(out->waits));
+	add_waits(out->waits, event, OWN_ROW);
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 	return true;
 }

@@ -19,7 +19,7 @@ struct sched_entity {
 	struct cfs_rq *cfs_rq;
 };
 struct sched_info {
-	u64 run_delay, last_queued;
+	u64 run_delay, last_queued, last_arrival;
 };
 struct task_struct___scheduled {
 	unsigned int __state, flags;
@@ -57,9 +57,8 @@ static __always_inline int is_in_iowait(struct task_struct *task)
 		RIGHT_SHIFT = 5
 	};
 	struct task_struct___scheduled *scheduled = SCHEDULED(task);
-	u64 word = 0;
 	u32 offset = __builtin_preserve_field_info(scheduled->in_iowait, BYTE_OFFSET);
-	bpf_probe_read_kernel(&word, sizeof word, (void *)task + offset);
+	u64 word = read_word((void *)task + offset);
 	word <<= __builtin_preserve_field_info(scheduled->in_iowait, LEFT_SHIFT);
 	return word >> __builtin_preserve_field_info(scheduled->in_iowait, RIGHT_SHIFT);
 }
@@ -103,4 +102,12 @@ static __always_inline u64 run_delay_of(struct task_struct *task)
 	if (queued_at)
 		delay += elapsed(queued_at, run_queue_of(task)->clock);
 	return delay;
+}
+
+/* Returns how long the current thread has had its CPU, which may be up to a tick too little. */
+static __always_inline u64 time_since_arrival(struct task_struct *task)
+{
+	if (!knows_run_queue())
+		return 0;
+	return elapsed(SCHEDULED(task)->sched_info.last_arrival, run_queue_of(task)->clock);
 }

@@ -3,7 +3,7 @@
  */
 #pragma once
 #include "../files.h"
-#include "causes.h"
+#include "known_stacks.h"
 #include "scheduler.h"
 #include "throttle.h"
 
@@ -90,22 +90,36 @@ static __always_inline bool needs_stack(const struct thread *thread, u32 state)
 	return thread->state == NEW_THREAD && thread->waits.purpose == FOR_FILES;
 }
 
+static __always_inline bool is_in_fault(struct task_struct *task, const struct thread *thread)
+{
+	return thread->fault_number == next_fault_of(task);
+}
+
+/* Returns whether a stay off the CPU belongs to a row, or may do so, whatever its cause. */
+static __always_inline bool is_timed(struct task_struct *task, const struct thread *thread)
+{
+	if (thread->state == BETWEEN_CALLS || thread->state == IN_UNWANTED_CALL)
+		return awaits_requests(thread) || is_in_fault(task, thread);
+	return true;
+}
+
 static __always_inline void leave_cpu(void *ctx, struct task_struct *task, struct thread *thread,
 				      bool is_preempted)
 {
 	struct thread_waits *waits = &thread->waits;
-	u32 state = state_of(task);
-	u32 reader = AT_SWITCH;
+	u32 state = is_preempted ? TASK_RUNNING : state_of(task);
 
+	waits->has_switched = true;
+	waits->left_at = 0;
+	if (!is_timed(task, thread) && !is_uninterruptible(state))
+		return;
 	waits->run_delay_on_leaving = run_delay_of(task);
-	if (is_preempted || state == TASK_RUNNING) {
+	if (state == TASK_RUNNING) {
 		waits->cause = WAIT_RUN_QUEUE;
 	} else if (needs_stack(thread, state)) {
-		struct kernel_stack *stack = bpf_map_lookup_elem(&kernel_stacks, &reader);
-		if (!stack)
-			return;
-		long bytes = bpf_get_stack(ctx, stack, sizeof(*stack), 0);
-		judge_sleep(task, thread, state, rules_in_stack(reader, bytes));
+		bool is_in_call = thread->state == IN_CALL || thread->state == IN_UNWANTED_CALL;
+		u32 call = is_in_call ? thread->syscall : MAX_SYSCALLS;
+		judge_sleep(task, thread, state, rules_at_switch(ctx, call));
 	} else {
 		waits->cause = WAIT_OTHER;
 		waits->purpose = awaits_requests(thread) ? FOR_REQUESTS : NOT_FOR_FILES;
@@ -129,18 +143,24 @@ static __always_inline void add_stay(struct split *split, u32 cause, u64 away, u
 	split->by_cause[WAIT_RUN_QUEUE] += away - asleep;
 }
 
-static __always_inline void return_to_cpu(struct task_struct *task, struct thread_waits *waits)
+static __always_inline void return_to_cpu(struct task_struct *task, struct thread *thread, u64 now,
+					  bool was_in_fault)
 {
-	u64 now = bpf_ktime_get_ns();
-	u64 away = elapsed(waits->left_at, now);
+	struct thread_waits *waits = &thread->waits;
+	/* A program that was preempted on its way here finds the stay ended. */
+	u64 left_at = READ_ONCE(waits->left_at);
+	if (!left_at)
+		return;
+	u64 away = elapsed(left_at, now);
 	u64 asleep = time_asleep(task, waits, away);
 	u32 cause = waits->cause;
 
 	barrier_var(cause);
 	waits->left_at = 0;
-	waits->returned_at = now;
+	waits->has_switched = true;
 	add_stay(&waits->call, cause, away, asleep);
-	add_stay(&waits->fault, cause, away, asleep);
+	if (was_in_fault)
+		add_stay(&thread->fault_split, cause, away, asleep);
 	if (waits->purpose == FOR_FILES)
 		waits->file_wait += asleep;
 	if (waits->purpose == FOR_REQUESTS && asleep) {
@@ -150,6 +170,26 @@ static __always_inline void return_to_cpu(struct task_struct *task, struct threa
 		waits->unclaimed += asleep;
 		waits->unclaimed_until = now - (away - asleep);
 	}
+}
+
+__noinline int end_stay_late(int ends_fault)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread *thread = state_of_task(task);
+	if (thread)
+		return_to_cpu(task, thread, bpf_ktime_get_ns() - time_since_arrival(task),
+			      ends_fault || is_in_fault(task, thread));
+	return 0;
+}
+
+/*
+ * A kernel may switch to a thread without running our hook. The current thread's stay is then still
+ * open, and its whole sleep would pass for time on the CPU.
+ */
+static __always_inline void end_open_stay(struct thread *thread, bool ends_fault)
+{
+	if (config.waits && thread->waits.left_at)
+		end_stay_late(ends_fault);
 }
 
 /* Only the first three arguments are the same on every kernel. */
@@ -163,12 +203,14 @@ int on_switch(u64 *ctx)
 	/*
 	 * Creating a thread's state is not safe while the run queue is locked, so these only look.
 	 */
-	struct thread *thread = bpf_task_storage_get(&threads, next, NULL, 0);
+	struct thread *thread = state_of_task(next);
 	if (thread && thread->waits.left_at)
-		return_to_cpu(next, &thread->waits);
-	thread = bpf_task_storage_get(&threads, previous, NULL, 0);
-	if (thread)
+		return_to_cpu(next, thread, bpf_ktime_get_ns(), is_in_fault(next, thread));
+	thread = state_of_task(previous);
+	if (thread) {
+		end_open_stay(thread, false);
 		leave_cpu(ctx, previous, thread, is_preempted);
+	}
 	return 0;
 }
 
@@ -178,7 +220,7 @@ static __always_inline void find_sleep(struct task_struct *task, struct thread *
 	struct thread_waits *waits = &thread->waits;
 	u32 reader = IN_ITERATOR;
 
-	if (waits->left_at || waits->returned_at || is_on_cpu(task))
+	if (waits->left_at || waits->has_switched || is_on_cpu(task))
 		return;
 	struct kernel_stack *stack = bpf_map_lookup_elem(&kernel_stacks, &reader);
 	if (!stack)

@@ -36,12 +36,15 @@ enum purpose {
 };
 
 struct thread_waits {
-	struct split call;
-	struct split fault;
-	/* These describe the present stay off the CPU. `left_at` is zero while the thread runs. */
+	/*
+	 * These describe the present stay off the CPU. `left_at` is zero while the thread runs, and
+	 * during a stay that has nothing to do with files.
+	 */
 	u64 left_at, run_delay_on_leaving;
-	u32 cause, purpose;
-	u64 returned_at;
+	u8 cause, purpose;
+	bool has_switched;
+	bool has_reaped;
+	bool has_ended;
 	/* This is the sum of its sleeps for files since we began to follow it. */
 	u64 file_wait;
 	/*
@@ -50,6 +53,5 @@ struct thread_waits {
 	 * file.
 	 */
 	u64 unclaimed, unclaimed_until;
-	bool has_reaped;
-	bool has_ended;
+	struct split call;
 };

@@ -60,9 +60,7 @@ static __always_inline int kernel_has_throttling(void)
 
 static __always_inline void *pointer_at(const void *address)
 {
-	void *pointer;
-	bpf_probe_read_kernel(&pointer, sizeof pointer, address);
-	return pointer;
+	return (void *)read_word(address);
 }
 
 static __always_inline int has_entries(const void *list)

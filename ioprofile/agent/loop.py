@@ -84,7 +84,7 @@ class Agent:
         roles = load_roles(config.roles)
         self._watches = [Watch(each, roles) for each in config.watches]
         self._recorder = Recorder(config.recorder, config.roles, notes) if config.recorder else None
-        self._tracer = Tracer(self._watches, config, self._recorder, notes)
+        self._tracer = Tracer(self._watches, config, roles, self._recorder, notes)
         self._candidates = Candidates()
         self._publisher: threading.Thread | None = None
         self._is_capture_wanted = False

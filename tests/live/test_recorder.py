@@ -18,12 +18,10 @@ from pathlib import Path
 
 import pytest
 
-from ioprofile.system.process import proc_text
-
 from support.agents import ROLE, SERVE, fetch, reaches, running_agent, service, settings, value
 from support.common import IOPROFILE, report, require_ebpf, require_program
 from support.ebpf import child_cgroup
-from support.live import started, total, wait_until
+from support.live import descriptor_facts, started, total, wait_until
 from support.stages import own_disk
 
 
@@ -146,13 +144,12 @@ def test_watching_goes_on_while_its_own_disk_stalls_and_a_full_disk_loses_nothin
 
 def maps_of_threads(pid):
     """Each loaded program has one map of type BPF_MAP_TYPE_TASK_STORAGE."""
-    infos = [proc_text(f"{pid}/fdinfo/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")]
-    return {re.search(r"map_id:\s+(\d+)", info)[1] for info in infos if "map_type:\t29\n" in info}
+    return {re.search(r"map_id:\s+(\d+)", info)[1] for info in descriptor_facts(pid) if "map_type:\t29\n" in info}
 
 
 def test_one_program_serves_overlapping_watches_and_processes_that_no_scan_finds(memory, name):
     with child_cgroup("") as parent:
-        for leaf in ("job-1", "job-2", "other"):
+        for leaf in (*(f"job-{number}" for number in range(1, 300)), "job-99/step", "other"):
             (parent / leaf).mkdir()
         watches = {"a": f'process = "a{name}"', "b": f'process = "b{name}"', "jobs": f'cgroup = "{parent}/job-*"'}
         text = "".join(f'[[watch]]\nname = "{label}"\n{target}\n' for label, target in watches.items())
@@ -172,7 +169,7 @@ def test_one_program_serves_overlapping_watches_and_processes_that_no_scan_finds
             in_a(brief_child(1))
             in_b(brief_child(10))
             in_b(brief_child(100, "job-1"))
-            outside(brief_child(1000, "job-2"))
+            outside(brief_child(1000, "job-99/step"))
             outside(brief_child(5, "other"))
             outside(brief_child(2000, "job-1"))
             reaches(agent.url, 3100, "io_bytes_total", role=ROLE, watch="jobs")

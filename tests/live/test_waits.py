@@ -4,6 +4,7 @@ import contextlib
 import signal
 import subprocess
 import time
+from collections import Counter
 
 import pytest
 
@@ -66,6 +67,28 @@ def test_fsync_waits_for_the_journal_and_the_device(tmp_path, kind):
     assert total(table, "file_wait") >= 0.99 * blocked(waits)
 
 
+def test_stacks_that_come_again_and_again_in_one_call_are_not_taken_for_each_other(tmp_path):
+    # Only the file that grows needs a commit. The program learns both stacks within the first rounds.
+    code = """
+grown, kept = (os.open(f"disk/{name}", os.O_WRONLY | os.O_CREAT) for name in ("grown", "overwritten"))
+os.write(kept, bytes(4096)); os.fsync(kept)
+for _ in range(150):
+    os.write(grown, bytes(4096)); os.fdatasync(grown)
+    os.pwrite(kept, bytes(4096), 0); os.fdatasync(kept)
+"""
+    with stages.own_disk(tmp_path) as disk:
+        run(tmp_path, code, "--events")
+    events = []
+    read_files(tmp_path / "kept", on_events=events.extend)
+    commits = Counter(
+        event.filename for event in events if event.call == "fdatasync" and event.waits[WAITS.index("journal")]
+    )
+    assert commits[str(disk / "overwritten")] == 0
+    # A commit may end before its thread has gone to sleep.
+    assert commits[str(disk / "grown")] > 100
+    assert waits_of(kept(tmp_path), "fdatasync", disk / "overwritten")["storage"] > 0
+
+
 def test_without_the_kernels_symbols_a_note_says_what_cannot_be_told(tmp_path):
     hide = 'mount --bind /dev/null /proc/kallsyms && exec "$@"'
     profile = [*IOPROFILE, "run", "--collector", "ebpf", "--waits", "-k", "kept", "--"]
@@ -103,6 +126,26 @@ def test_a_call_that_is_preempted_waits_for_a_cpu_and_not_for_its_file(tmp_path)
     table = read_files(tmp_path / "kept", all_fds=True)
     waits = waits_of(table, "read", "/dev/zero")
     assert waits["run_queue"] > 0.5 * waits["cpu"] > blocked(waits)
+
+
+def test_no_sleep_passes_for_time_on_the_cpu(tmp_path):
+    """Some kernels now and then switch to a thread without running the hook, so it takes many sleeps to show."""
+    code = """
+import ctypes, resource, struct
+libc, slept, end = ctypes.CDLL(None), 0, time.monotonic() + 5
+timer = libc.timerfd_create(time.CLOCK_MONOTONIC, 0)
+while time.monotonic() < end:
+    libc.timerfd_settime(timer, 0, struct.pack("4q", 0, 0, 0, 500_000), None)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    os.read(timer, 8)
+    slept += resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw > before
+print(slept)
+"""
+    _, said = launch(tmp_path, python(code), "--waits", "--events", "--all-fds")
+    events = []
+    read_files(tmp_path / "kept", all_fds=True, on_events=events.extend)
+    left_the_cpu = [event for event in events if (event.call, event.bytes) == ("read", 8) and any(event.waits[1:])]
+    assert len(left_the_cpu) >= int(said) > 0
 
 
 @pytest.mark.parametrize(("function", "call"), [("flock", "flock"), ("lockf", "fcntl")])

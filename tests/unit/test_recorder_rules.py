@@ -12,14 +12,16 @@ from ioprofile.agent.incidents import folder, triggers
 from ioprofile.agent.incidents.history import History
 from ioprofile.agent.incidents.recorder import Recorder
 from ioprofile.agent.settings import read_config
-from ioprofile.agent.totals import LATENCY_BOUNDS, OVERFLOW, Stalls
+from ioprofile.agent.totals import LATENCY_BOUNDS, OVERFLOW, Stalls, Totals
 from ioprofile.agent.tracing.deliveries import Deliveries, Delivery, SlowCall
 from ioprofile.agent.tracing.devices import MAX_OWNERS, DeviceTotals
+from ioprofile.agent.tracing.stand_ins import StandIns
 from ioprofile.aggregate import frames
 from ioprofile.aggregate.buckets import lower_bound
 from ioprofile.aggregate.device.table import DeviceRow
 from ioprofile.aggregate.framed import FramedReader
-from ioprofile.aggregate.table import Detail, InFlight, Query, Row
+from ioprofile.aggregate.table import CallsTable, Coverage, Detail, InFlight, Query, Row
+from ioprofile.analysis.roles import load_roles
 from ioprofile.errors import InputError
 
 HEADER = {
@@ -141,6 +143,26 @@ def rows_frame(second, rows):
     keys = b"".join(frames.KEY.pack(file, 0, 1, 1, 0, 0, bucket, 0) for file, bucket in rows)
     sums = b"".join(frames.SUMS.pack(1, 0, lower_bound(bucket), 0, 0, 0) for _, bucket in rows)
     return frames.frame(frames.ROWS, frames.INTERVAL.pack(second) + keys + sums)
+
+
+def test_files_of_one_role_and_mount_are_counted_as_one_and_as_they_would_be_singly():
+    roles, mounts, chance = load_roles(None), ["/", "/data", "/data/bound.ibd"], random.Random(1)
+    stand_ins = StandIns(roles)
+    stand_ins.set_mounts([*mounts, "/data/of another watch"])
+    folders, endings = ["/tmp", "/data", "/data/of another watch"], [".ibd", ".log", ""]
+    names = ["/data/bound.ibd", *(f"{chance.choice(folders)}/{n}{chance.choice(endings)}" for n in range(300))]
+    piece = frames.MAGIC + frames.json_frame(frames.FACTS, HEADER)
+    piece += frames.json_frame(frames.NAMES, [(file, name, 1) for file, name in enumerate(names, 1)])
+    piece += rows_frame(0, [(file, 100) for file in range(1, len(names) + 1)])
+    piece += frames.json_frame(frames.FACTS, {"times": []})
+    sums, sizes = [], []
+    for deliveries in (Deliveries(1), Deliveries(1, stand_ins.of)):
+        rows, totals = deliveries.feed(piece).rows, Totals(roles, 32)
+        totals.add(CallsTable(rows, Coverage("ebpf"), mounts=mounts))
+        sums.append({key: figures["calls"] for key, figures in totals.sums.items()})
+        sizes.append(len(rows))
+    assert sums[0] == sums[1] and len(sums[0]) == 7
+    assert sizes == [301, 10]
 
 
 def test_a_cutting_and_the_histogram_agree_with_the_whole_capture(tmp_path):

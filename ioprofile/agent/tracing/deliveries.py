@@ -8,7 +8,7 @@ import json
 import struct
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from errno import EBADF
 from itertools import islice
@@ -29,8 +29,13 @@ _FINE_BITS = 5
 # collector remembers having sent, or a name would be missing.
 _REMEMBERED_NAMES = 1 << 17
 _SPARE_TASKS = 1024
+# These select two of the sums of a row, as one long integer holds them.
+_COUNT = (1 << 64) - 1
+_DEVICE_UNKNOWN = _COUNT << 4 * 64
 
 Frame = tuple[bytes, bytes]  # This is a kind and a payload.
+# These are the file's name, the process, call, errno and latency, and whether device bytes are known.
+_NamedKey = tuple[str, int, int, int, int, bool]
 
 
 class SlowCall(NamedTuple):
@@ -70,7 +75,9 @@ def frames_in(piece: bytes) -> Iterator[Frame]:
 class Deliveries:
     """Reads the pieces of one collector."""
 
-    def __init__(self, slower_than: float) -> None:
+    def __init__(self, slower_than: float, stand_in: Callable[[str], str] = str) -> None:
+        """`stand_in` gives the name under which a file's calls are added up in the rows."""
+        self._stand_in = stand_in
         self.header: dict[str, Any] = {}
         self._slow_ns = slower_than * 1e9
         self._names: dict[int, tuple[str, bool]] = {}
@@ -166,12 +173,23 @@ class Deliveries:
             _KEY.iter_unpack(keys), struct.iter_unpack(f"{layout.size}s", sums), strict=True
         ):
             groups[file, process, call, error, latency >> _FINE_BITS] += int.from_bytes(packed, "little")
-        may_be_slow = False
-        for key, total in groups.items():
+        for key, total in self._named(groups).items():
             self._add_group(key, layout.unpack(total.to_bytes(layout.size, "little")))
-            may_be_slow |= (lower_bound((key[-1] + 1) << _FINE_BITS) or 0) > self._slow_ns
-        if may_be_slow:
+        slowest = max((key[-1] for key in groups), default=0)
+        if (lower_bound((slowest + 1) << _FINE_BITS) or 0) > self._slow_ns:
             self._find_slow_calls(_KEY.iter_unpack(keys), layout.iter_unpack(sums))
+
+    def _named(self, groups: dict[tuple[int, ...], int]) -> dict[_NamedKey, int]:
+        """Add up the groups whose files have the same stand-in, and drop those that are not storage."""
+        merged: dict[_NamedKey, int] = defaultdict(int)
+        for (file, process, code, error, latency), total in groups.items():
+            named = self._name_of(file)
+            if named is None:
+                if error != EBADF:
+                    self._open.without_file[process] += total & _COUNT
+            elif named[1] and total & _COUNT:
+                merged[self._stand_in(named[0]), process, code, error, latency, not total & _DEVICE_UNKNOWN] += total
+        return merged
 
     def _find_slow_calls(self, keys: Iterable[tuple[int, ...]], sums: Iterable[tuple[int, ...]]) -> None:
         for (file, process, code, _, _), (count, _, nanoseconds, *_) in zip(keys, sums, strict=True):
@@ -183,17 +201,9 @@ class Deliveries:
                     call = self.header["calls"][code >> 2]
                     self._open.slow_calls.append(SlowCall(process, call, filename, nanoseconds / count / 1e9))
 
-    def _add_group(self, key: tuple[int, ...], sums: tuple[int, ...]) -> None:
-        file, process, code, error, latency = key
-        count, moved, nanoseconds, device_bytes, device_unknown, _, *waits = sums
-        named = self._name_of(file)
-        if named is None:
-            if error != EBADF:
-                self._open.without_file[process] += count
-            return
-        filename, is_storage = named
-        if not is_storage or not count:
-            return
+    def _add_group(self, key: _NamedKey, sums: tuple[int, ...]) -> None:
+        filename, process, code, error, latency, knows_device = key
+        count, moved, nanoseconds, device_bytes, _, _, *waits = sums
         call = self.header["calls"][code >> 2]
         row = Row(
             process=process,
@@ -209,7 +219,7 @@ class Deliveries:
             count=count,
             bytes=moved,
             seconds=nanoseconds / 1e9,
-            device_bytes=None if device_unknown else device_bytes,
+            device_bytes=device_bytes if knows_device else None,
             jumps=None,
             waits=split_waits(nanoseconds, waits) if waits else None,
         )

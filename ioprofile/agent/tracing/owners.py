@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from ioprofile.agent.watch import Watch
@@ -24,11 +24,7 @@ class Owners:
         self._watches = watches
         self._owners: dict[int, frozenset[Watch]] = {}
         self._seen_at: dict[int, float] = {}
-        # The kernel tests membership of these cgroups. Each is a path and an inode, since a
-        # service's cgroup is removed and made again under the same name when it restarts.
-        self._slots: list[tuple[str, int]] = []
-        self._slot_watches: list[set[Watch]] = []
-        # Each cgroup of these watches has a slot, so the kernel alone decides who is a member.
+        # The kernel follows each cgroup of these watches, so it alone decides who is a member.
         self._exact: set[Watch] = set()
         # These watches have processes outside our PID namespace, which all come as process 0.
         self.outside: set[Watch] = set()
@@ -54,50 +50,37 @@ class Owners:
         """Update the owners from the kernel's reports, each a process, a parent and a bit mask.
 
         After a fork, the process takes its parent's watches. Without a parent, the mask gives the
-        slots whose cgroups hold the process.
+        watches whose cgroups hold the process.
         """
         now = time.monotonic()
-        for process, parent, slots in lineage:
+        for process, parent, mask in lineage:
             if not process:
-                self.outside.update(self._watches_in(slots))
-                continue
-            if parent:
+                self.outside.update(self._watches_in(mask))
+            elif parent:
                 self._set(process, self.of(parent), now)
-                continue
-            self._set(process, (self.of(process) - self._exact) | self._watches_in(slots), now)
-
-    def _watches_in(self, slots: int) -> set[Watch]:
-        return {watch for slot, watches in enumerate(self._slot_watches) if slots >> slot & 1 for watch in watches}
-
-    def place_cgroups(self, follow: Callable[[int, str], None]) -> None:
-        """Give each version 2 cgroup a slot while there are any.
-
-        Scans find the members of the rest.
-        """
-        wanted: dict[tuple[str, int], set[Watch]] = {}
-        self._exact = {watch for watch in self._watches if watch.config.cgroup}
-        for watch in self._watches:
-            for cgroup in watch.cgroups:
-                if not cgroup.is_version_2:
-                    self._exact.discard(watch)
-                    continue
-                with suppress(OSError):
-                    wanted.setdefault((cgroup.path, os.stat(cgroup.path).st_ino), set()).add(watch)
-        for identity, watches in wanted.items():
-            if identity not in self._slots:
-                free = (slot for slot, held in enumerate(self._slots) if held not in wanted)
-                self._place(identity, next(free, len(self._slots)), follow)
-            if identity in self._slots:
-                self._slot_watches[self._slots.index(identity)] = watches
             else:
-                self._exact -= watches
+                self._set(process, (self.of(process) - self._exact) | self._watches_in(mask), now)
 
-    def _place(self, identity: tuple[str, int], slot: int, follow: Callable[[int, str], None]) -> None:
-        if slot < MAX_CGROUPS:
-            with suppress(OSError):  # The cgroup may be gone already.
-                follow(slot, identity[0])
-                self._slots[slot : slot + 1] = [identity]
-                self._slot_watches[slot : slot + 1] = [set()]
+    def _watches_in(self, mask: int) -> set[Watch]:
+        return {watch for place, watch in enumerate(self._watches) if mask >> place & 1}
+
+    def take_cgroups(self) -> dict[int, int]:
+        """Return the ID of each version 2 cgroup for the kernel to follow, with a mask of its watches.
+
+        Scans find the members of any others.
+        """
+        masks: dict[int, int] = {}
+        self._exact = {watch for watch in self._watches if watch.config.cgroup}
+        for place, watch in enumerate(self._watches):
+            for cgroup in watch.cgroups:
+                with suppress(OSError):  # The cgroup may be gone already.
+                    # A cgroup's ID is the inode of its folder.
+                    number = os.stat(cgroup.path).st_ino
+                    if cgroup.is_version_2 and (number in masks or len(masks) < MAX_CGROUPS):
+                        masks[number] = masks.get(number, 0) | 1 << place
+                    else:
+                        self._exact.discard(watch)
+        return masks
 
     def _set(self, process: int, owners: frozenset[Watch], now: float) -> None:
         self._owners[process] = owners

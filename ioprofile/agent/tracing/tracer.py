@@ -11,8 +11,10 @@ from ioprofile.agent.settings import Config
 from ioprofile.agent.tracing.deliveries import Deliveries, Delivery
 from ioprofile.agent.tracing.devices import Devices, DeviceTotals
 from ioprofile.agent.tracing.owners import Owners
+from ioprofile.agent.tracing.stand_ins import StandIns
 from ioprofile.agent.watch import Watch
 from ioprofile.aggregate.table import CallsTable, Coverage, Row
+from ioprofile.analysis.roles import Roles
 from ioprofile.collectors.base import Options
 from ioprofile.collectors.ebpf.collector import EbpfCollector, probe
 from ioprofile.errors import CaptureError
@@ -53,7 +55,10 @@ class _Listed(Cgroup):
 class Tracer:
     """Loads the program when a watch first has something to follow."""
 
-    def __init__(self, watches: Sequence[Watch], config: Config, recorder: Recorder | None, notes: Notes) -> None:
+    def __init__(
+        self, watches: Sequence[Watch], config: Config, roles: Roles, recorder: Recorder | None, notes: Notes
+    ) -> None:
+        self._stand_ins = StandIns(roles)
         self._config = config
         self._recorder = recorder
         self._notes = notes
@@ -94,7 +99,8 @@ class Tracer:
             self._seen_at = time.monotonic()
         if self._collector:
             self._owners.take_members()
-            self._owners.place_cgroups(self._collector.follow_cgroup)
+            self._collector.follow_cgroups(self._owners.take_cgroups())
+            self._stand_ins.set_mounts(self._mounts())
             for watch in self._watches:
                 watch.traced = len(self._handed_over.intersection(watch.members))
 
@@ -143,7 +149,7 @@ class Tracer:
             self._failed(error)
             return
         self._collector = collector
-        self._deliveries = Deliveries(slower_than)
+        self._deliveries = Deliveries(slower_than, self._stand_ins.of)
         self._owners = Owners(self._watches)
         self.follow_members()
         self._take(collector.read(0) or b"")
@@ -169,8 +175,10 @@ class Tracer:
         if self._recorder:
             if self._collector:
                 self._recorder.gaps = self._collector.gaps()
-            mounts = {mount for watch in self._watches for mount in watch.mounts}
-            self._recorder.add(delivery, self._names_of_watches, mounts)
+            self._recorder.add(delivery, self._names_of_watches, self._mounts())
+
+    def _mounts(self) -> set[str]:
+        return {mount for watch in self._watches for mount in watch.mounts}
 
     def _names_of_watches(self, process: int) -> list[str]:
         return sorted(watch.config.name for watch in self._owners.of(process))

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from ioprofile.collectors.device.room import Room
 from ioprofile.collectors.ebpf import kernel, libbpf
+from ioprofile.collectors.ebpf.builds import object_file
 from ioprofile.collectors.ebpf.program import require_support
 from ioprofile.collectors.ebpf.ring import Ring
 from ioprofile.errors import CaptureError
 from ioprofile.system.syscalls import every_call_by_number
 
-_OBJECT = os.path.join(os.path.dirname(__file__), "device.bpf.o")
-_OBJECT_FOR_LIBBPF_0 = os.path.join(os.path.dirname(__file__), "device.libbpf0.bpf.o")
+_STEM = os.path.join(os.path.dirname(__file__), "device")
 
 # These mirror collectors/device/state.h.
 MAX_DEVICES = 256
@@ -46,7 +46,6 @@ _NEEDS = {
     "on_issue": (),
     "on_split": (),
     "on_queue": (),
-    "on_queue_casting": ("bpf_rdonly_cast",),
     "on_dirty_folio": ("btf_trace_writeback_dirty_folio",),
     "on_dirty_page": ("btf_trace_writeback_dirty_page",),
     "on_exit": (),
@@ -100,7 +99,7 @@ class Program:
         self._attached: list[str] = []
         offered = _kernel_offers()
         self._programs = _programs_for(offered, counts_written)
-        self._bpf = libbpf.BpfObject(_OBJECT_FOR_LIBBPF_0 if libbpf.is_version_0() else _OBJECT)
+        self._bpf = libbpf.BpfObject(object_file(_STEM, "bpf_rdonly_cast" in offered))
         try:
             self._load(_constants(self.row_limit, counts_written, "bpf_task_pt_regs" in offered), room)
         except OSError as error:
@@ -181,20 +180,14 @@ class Program:
 
 def _kernel_offers() -> set[str]:
     names = {name for needs in _NEEDS.values() for name in needs}
-    offered = libbpf.known_to_kernel(names | {_SIGN_OF_5_13, "bpf_task_pt_regs"})
+    offered = libbpf.known_to_kernel(names | {_SIGN_OF_5_13, "bpf_task_pt_regs", "bpf_rdonly_cast"})
     if _SIGN_OF_5_13 not in offered:
         raise CaptureError("tracing a device needs Linux 5.13 or later", "choose a process with -p")
-    if libbpf.is_version_0():
-        offered.discard("bpf_rdonly_cast")
     return offered - set(os.environ.get("IOPROFILE_EBPF_WITHOUT", "").split(","))
 
 
 def _programs_for(offered: set[str], counts_written: bool) -> list[str]:
-    unwanted = set()
-    if not counts_written:
-        unwanted |= _FOR_WRITTEN
-    if "bpf_rdonly_cast" in offered:
-        unwanted.add("on_queue")
+    unwanted = set() if counts_written else _FOR_WRITTEN
     return [program for program, needs in _NEEDS.items() if offered.issuperset(needs) and program not in unwanted]
 
 

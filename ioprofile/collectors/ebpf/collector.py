@@ -141,10 +141,13 @@ class EbpfCollector:
             raise CaptureError(f"process {target.pid} ended before it could be traced", "try `ioprofile run`")
         return members
 
-    def follow_cgroup(self, slot: int, path: str) -> None:
-        """Under `for_group`, also trace whatever is in this version 2 cgroup. Raises OSError."""
+    def follow_cgroups(self, masks: dict[int, int]) -> None:
+        """Under `for_group`, also trace whatever is in the version 2 cgroups that have these IDs.
+
+        The fact `lineage` gives for each process the union of the masks of the cgroups that hold it.
+        """
         if self._program:
-            self._program.follow_cgroup(path, slot)
+            self._program.follow_cgroups(masks)
 
     @property
     def is_hurried(self) -> bool:

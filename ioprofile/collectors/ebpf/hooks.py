@@ -63,10 +63,10 @@ _WAYS = {
         Way((_DEFERS_CLOSE, "task_work_run"), ("on_task_work_done",)),
         Way((_DEFERS_CLOSE, "btf_trace_rseq_update"), ("on_rseq_update",)),
     ],
-    # These take the place of _PLAIN_SYSCALLS.
+    # Both ways take the build that casts. Without either, _PLAIN_SYSCALLS come from another build.
     "casts": [
         Way(("bpf_rdonly_cast", _PREEMPTS), ("on_exit_by_perf", "on_enter_by_perf")),
-        Way(("bpf_rdonly_cast",), ("on_exit", "on_enter_casting")),
+        Way(("bpf_rdonly_cast",), _PLAIN_SYSCALLS),
     ],
 }
 _ALL_WAYS = [way for ways in _WAYS.values() for way in ways]

@@ -38,6 +38,7 @@ _SIGNATURES = {
     "bpf_map__set_max_entries": (c_int, c_void_p, c_uint32),
     "bpf_map__set_initial_value": (c_int, c_void_p, c_char_p, c_size_t),
     "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
+    "bpf_map_delete_elem": (c_int, c_int, c_char_p),
     "bpf_map_lookup_batch": (c_int, c_int, *[c_void_p] * 4, POINTER(c_uint32), c_void_p),
     "bpf_map_lookup_and_delete_batch": (c_int, c_int, *[c_void_p] * 4, POINTER(c_uint32), c_void_p),
 }
@@ -184,6 +185,9 @@ class BpfObject:
 
     def update(self, name: str, key: bytes, value: bytes, flags: int = 0) -> None:
         _succeed(_with_errno(self._library.bpf_map_update_elem(self.fd(name), key, value, flags)))
+
+    def delete(self, name: str, key: bytes) -> None:
+        _succeed(_with_errno(self._library.bpf_map_delete_elem(self.fd(name), key)))
 
     def memory(self, name: str, size: int, offset: int = 0, writable: bool = True) -> mmap.mmap:
         protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)

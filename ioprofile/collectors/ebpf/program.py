@@ -14,6 +14,7 @@ from ioprofile.aggregate.table import WAITS, ThreadTime
 from ioprofile.collectors.base import Options
 from ioprofile.collectors.ebpf import hooks as ebpf_hooks
 from ioprofile.collectors.ebpf import kernel, libbpf, settings
+from ioprofile.collectors.ebpf.builds import object_file
 from ioprofile.collectors.ebpf.ring import Ring
 from ioprofile.collectors.ebpf.times import ThreadClocks
 from ioprofile.collectors.ebpf.waits import kernel_ranges
@@ -21,20 +22,28 @@ from ioprofile.errors import CaptureError
 from ioprofile.system.process import Process
 from ioprofile.system.syscalls import MACHINES
 
-OBJECT = os.path.join(os.path.dirname(__file__), "ioprofile.bpf.o")
-OBJECT_FOR_LIBBPF_0 = os.path.join(os.path.dirname(__file__), "ioprofile.libbpf0.bpf.o")
+_STEM = os.path.join(os.path.dirname(__file__), "ioprofile")
 
-MAX_CGROUPS = 16  # This mirrors collectors/state.h.
-_ROWS = 1 << 17
-_REQUESTS = 1 << 15
-_ANNOUNCEMENT_BYTES = 8 << 20
-_HOST_ANNOUNCEMENT_BYTES = 32 << 20  # A walk of a file system names 100,000 files a second.
-_EVENT_BYTES = 16 << 20
+MAX_CGROUPS = 4096
+
+
+class _Room(NamedTuple):
+    """The sizes of the maps and rings."""
+
+    rows: int
+    requests: int
+    announcement_bytes: int
+    event_bytes: int
+    cgroups: int = 1
+
+
+_FOR_A_CAPTURE = _Room(rows=1 << 17, requests=1 << 15, announcement_bytes=8 << 20, event_bytes=16 << 20)
+# A walk of a file system names 100,000 files a second.
+_FOR_THE_HOST = _FOR_A_CAPTURE._replace(announcement_bytes=32 << 20)
 # The agent holds its maps for months, and asks only for slow events.
-_GROUP_ROWS = 1 << 16
-_GROUP_REQUESTS = 1 << 14
-_GROUP_ANNOUNCEMENT_BYTES = 4 << 20
-_GROUP_EVENT_BYTES = 1 << 20
+_FOR_A_GROUP = _Room(
+    rows=1 << 16, requests=1 << 14, announcement_bytes=4 << 20, event_bytes=1 << 20, cgroups=MAX_CGROUPS
+)
 _READING_BYTES = 4 << 20  # This holds a snapshot of 58,000 threads.
 _BPF_NOEXIST = 1
 
@@ -53,9 +62,10 @@ _SPARE_DESCRIPTORS = 12
 
 # These mirror struct shared of collectors/state.h, struct call_in_flight of tasks.h, and the start
 # of struct request of requests.h.
-_SHARED = struct.Struct("<16x10Q")
+_SHARED = struct.Struct("<24x10Q")
 _CALL_IN_FLIGHT = struct.Struct("<IIQQII")
 _REQUEST = struct.Struct("<Q8xIIH6xQ")
+_DRAINS, _STOPPED, _FOLLOWS_CGROUPS = range(3)  # These are the first 32-bit words of struct shared.
 _REQUEST_KEY_BYTES = 16
 _NO_CALL = (1 << 32) - 1
 
@@ -92,9 +102,9 @@ def require_support() -> None:
         raise CaptureError(
             "this kernel has no BTF", "boot one built with CONFIG_DEBUG_INFO_BTF, or use --collector bcc"
         )
-    if not os.path.exists(OBJECT):
-        raise CaptureError("this install lacks its eBPF object", "install ioprofile again with pip")
     libbpf.require_library()
+    if not os.path.exists(object_file(_STEM)):
+        raise CaptureError("this install lacks its eBPF object", "install ioprofile again with pip")
 
 
 class Program:
@@ -105,9 +115,8 @@ class Program:
 
     def __init__(self, options: Options, by_cgroup: bool, whole_host: bool = False) -> None:
         self._whole_host = whole_host
-        self.row_capacity = int(os.environ.get("IOPROFILE_EBPF_ROWS", _GROUP_ROWS if options.for_group else _ROWS))
-        self._announcement_bytes = _HOST_ANNOUNCEMENT_BYTES if whole_host else _ANNOUNCEMENT_BYTES
-        self._requests = _GROUP_REQUESTS if options.for_group else _REQUESTS
+        self._room = _room_for(options, whole_host)
+        self.row_capacity = self._room.rows
         self.lacks_descriptors = False
         self.notes: list[str] = []
         self._has_waits = options.waits
@@ -118,17 +127,14 @@ class Program:
             # side.
             self._symbol_reader = threading.Thread(target=self._read_kernel_ranges)
             self._symbol_reader.start()
-        self._event_bytes = mmap.PAGESIZE if options.events_from is None else _EVENT_BYTES
-        if options.for_group:
-            self._announcement_bytes = _GROUP_ANNOUNCEMENT_BYTES
-            self._event_bytes = min(self._event_bytes, _GROUP_EVENT_BYTES)
         kernel.allow_descriptors(_OTHER_DESCRIPTORS + _DESCRIPTORS_PER_CPU * len(kernel.online_cpus()))
         self._bpf, self.hooks = self._load_what_works(options, by_cgroup)
         self.features = self.hooks.features
         self._shared = self._bpf.memory(".bss", _SHARED.size)
         self._drains = 0
-        self.announcements = Ring(self._bpf, "announcements", self._announcement_bytes)
-        self.events = Ring(self._bpf, "events", self._event_bytes)
+        self._cgroup_masks: dict[int, int] = {}
+        self.announcements = Ring(self._bpf, "announcements", self._room.announcement_bytes)
+        self.events = Ring(self._bpf, "events", self._room.event_bytes)
         self._readings = Ring(self._bpf, "readings", _READING_BYTES)
         self._clocks = ThreadClocks(time.monotonic_ns(), options.waits)
         self.announcements_fd = self._bpf.fd("announcements")
@@ -150,7 +156,7 @@ class Program:
             # Only the hooks for page faults take enough descriptors to be worth giving up.
             if self.lacks_descriptors and "mmap" in hooks.features:
                 continue
-            bpf = libbpf.BpfObject(OBJECT_FOR_LIBBPF_0 if libbpf.is_version_0() else OBJECT)
+            bpf = libbpf.BpfObject(object_file(_STEM, "casts" in hooks.features))
             try:
                 constants = settings.packed(options, by_cgroup, can_find_vma, hooks, self._whole_host)
                 self._load(bpf, constants, hooks.programs)
@@ -175,10 +181,11 @@ class Program:
             programs = (ebpf_hooks.WAITS_PROGRAM, *programs)
         for name in self._row_maps:
             bpf.resize(name, self.row_capacity)
+        bpf.resize("group_cgroups", self._room.cgroups)
         bpf.resize("readings", _READING_BYTES)
-        bpf.resize("requests", self._requests)
-        bpf.resize("announcements", self._announcement_bytes)
-        bpf.resize("events", self._event_bytes)
+        bpf.resize("requests", self._room.requests)
+        bpf.resize("announcements", self._room.announcement_bytes)
+        bpf.resize("events", self._room.event_bytes)
         for program in ebpf_hooks.OPTIONAL_PROGRAMS.difference(programs):
             bpf.leave_out(program)
         bpf.set_constants(constants)
@@ -207,12 +214,20 @@ class Program:
             finally:
                 os.close(pidfd)
 
-    def follow_cgroup(self, path: str, slot: int = 0) -> None:
+    def follow_cgroup(self, path: str) -> None:
         fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            self._bpf.update("cgroup", struct.pack("I", slot), struct.pack("i", fd))
+            self._bpf.update("cgroup", bytes(4), struct.pack("i", fd))
         finally:
             os.close(fd)
+
+    def follow_cgroups(self, masks: dict[int, int]) -> None:
+        for number in self._cgroup_masks.keys() - masks.keys():
+            self._bpf.delete("group_cgroups", struct.pack("Q", number))
+        for number, mask in masks.items() - self._cgroup_masks.items():
+            self._bpf.update("group_cgroups", struct.pack("Q", number), struct.pack("I", mask))
+        self._cgroup_masks = masks
+        self._set_word(_FOLLOWS_CGROUPS, bool(masks))
 
     def counters(self) -> Counters:
         return Counters._make(_SHARED.unpack_from(self._shared))
@@ -290,7 +305,7 @@ class Program:
         """Switch the kernel to the other map of rows, and empty the one that it was filling."""
         full = self._row_maps[self._drains % 2]
         self._drains += 1
-        self._set_word(0, self._drains)
+        self._set_word(_DRAINS, self._drains)
         kernel.wait_for_running_programs()
         with self._reading_maps():
             return self._bpf.take_batches(full, frames.KEY.size)
@@ -305,7 +320,7 @@ class Program:
         return contextlib.nullcontext()
 
     def stop(self) -> None:
-        self._set_word(1, 1)
+        self._set_word(_STOPPED, 1)
 
     def _set_word(self, index: int, value: int) -> None:
         with memoryview(self._shared) as view, view.cast("I") as words:
@@ -316,6 +331,15 @@ class Program:
         self.events.close()
         self._readings.close()
         self._bpf.close()
+
+
+def _room_for(options: Options, whole_host: bool) -> _Room:
+    room = _FOR_THE_HOST if whole_host else _FOR_A_CAPTURE
+    if options.for_group:
+        room = _FOR_A_GROUP
+    if options.events_from is None:
+        room = room._replace(event_bytes=mmap.PAGESIZE)
+    return room._replace(rows=int(os.environ.get("IOPROFILE_EBPF_ROWS", room.rows)))
 
 
 def _call_name(code: int) -> str | None:
