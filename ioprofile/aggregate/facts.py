@@ -52,6 +52,8 @@ def checked(facts: dict[str, Any]) -> dict[str, Any]:
         if key in facts:
             # Going through whole microseconds refuses infinity and NaN.
             converted[key] = int(float(facts[key]) * 1e6) / 1e6
+    if "unplaced" in facts:
+        converted["unplaced"] = _seconds(facts["unplaced"])
     if facts.get("mounts"):
         converted["mounts"] = list(map(str, facts["mounts"]))
     if facts.get("accounted"):
@@ -63,6 +65,7 @@ def with_facts(table: CallsTable, facts: dict[str, Any]) -> CallsTable:
     if "started" in facts and "ended" in facts:
         table.coverage.duration_seconds = facts["ended"] - facts["started"]
     table.mounts, table.accounted = facts.get("mounts") or None, facts.get("accounted") or None
+    table.unplaced_seconds = facts.get("unplaced", 0)
     return table
 
 

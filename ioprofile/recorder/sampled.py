@@ -15,6 +15,9 @@ from ioprofile.system.syscalls import family_of
 _SMALL_REQUEST = 64 * 1024
 # A sync of one page sleeps for that page, for the inode or the journal, and for a flush.
 _SLEEPS_PER_SMALL_SYNC = 3
+# A virtual machine's stolen time also passes for time blocked, but it makes no sleeps.
+_MANY_SLEEPS = 50
+_WRITERS = ("write", "sync", "writeback")
 
 
 def from_samples(table: CallsTable, counters: Counters) -> IoProfile:
@@ -38,9 +41,8 @@ def from_samples(table: CallsTable, counters: Counters) -> IoProfile:
 
     # The dirtied bytes are shared among the kinds of wait by their time. If the task never waited,
     # the kernel wrote them back later.
-    writers = ("write", "sync", "writeback")
-    writing = sum(seconds[kind] for kind in writers)
-    written = {kind: counters.dirtied_bytes * seconds[kind] / (writing or 1) for kind in writers}
+    writing = sum(seconds[kind] for kind in _WRITERS)
+    written = {kind: counters.dirtied_bytes * seconds[kind] / (writing or 1) for kind in _WRITERS}
     if not writing:
         written["writeback"] = counters.dirtied_bytes
     add_transfers("read", counters.device_read_bytes)
@@ -50,6 +52,18 @@ def from_samples(table: CallsTable, counters: Counters) -> IoProfile:
     add("metadata", "metadata", 0)
     add("remote", "remote", 0)
     return IoProfile(io, waits)
+
+
+def has_missed_the_waits(table: CallsTable, counters: Counters) -> bool:
+    """Whether the task may have waited for its writes in many sleeps, of which no sample caught one.
+
+    A profile would then say that the disk's speed does not matter to it. The waits for reads need no
+    sample, since the counters give them.
+    """
+    seconds = _seconds_by_kind(table, counters)
+    if not table.unplaced_seconds or not counters.dirtied_bytes or any(seconds[kind] for kind in _WRITERS):
+        return False
+    return counters.sleeps - counters.device_read_bytes / PAGE >= _MANY_SLEEPS
 
 
 def _seconds_by_kind(table: CallsTable, counters: Counters) -> dict[str, float]:

@@ -22,7 +22,7 @@ from ioprofile.history.store import append_record, check_appendable
 from ioprofile.node.name import node_name
 from ioprofile.notes import Notes
 from ioprofile.recorder.io_classes import QUERY, Counters, IoProfile, from_calls
-from ioprofile.recorder.sampled import from_samples
+from ioprofile.recorder.sampled import from_samples, has_missed_the_waits
 from ioprofile.system.launch import Launch
 from ioprofile.system.usage import Meter, Usage
 from ioprofile.text import counted, human_bytes, human_seconds
@@ -40,6 +40,7 @@ class Tap(NamedTuple):
     feed: Callable[[bytes], None]
     # This opens the file that keeps the capture.
     keep: Callable[[], KeptFile | None] = lambda: None
+    shows_table: bool = False  # The table then comes with the capture's notes.
 
 
 def record_task(
@@ -70,7 +71,8 @@ def record_task(
         if query:
             reader.feed(piece)
 
-    record = run_task(command, task, notes, node=node, inputs=inputs, collector=collector, tap=Tap(options, feed, keep))
+    tap = Tap(options, feed, keep, shows_table=query is not None)
+    record = run_task(command, task, notes, node=node, inputs=inputs, collector=collector, tap=tap)
     if input_bytes is not None:
         record = record._replace(input_bytes=input_bytes)
     # By this id, the reader joins the record with Slurm's verdict on a job that it killed.
@@ -114,6 +116,8 @@ def run_task(
             usage = meter.usage({row.filename for row in rows if row.direction == "write" and row.bytes})
             input_bytes = _input_bytes(listed, caught, notes) if inputs else None
     source, profile = _profile(table, _counters(launch, usage), is_whole, notes)
+    if table and table.coverage.is_sampled and not (tap and tap.shows_table):
+        notes.extend(table.coverage.notes)
     read, written = usage.io.get("rchar"), usage.io.get("wchar")
     if source == "ebpf":
         read = sum(row.bytes for row in rows if row.direction == "read")
@@ -249,6 +253,12 @@ def _profile(
         notes.append("the record has no I/O profile, because the capture ended before the task did")
         return None, None
     if coverage.collector == "sample":
+        if has_missed_the_waits(table, counters):
+            notes.append(
+                "the record has no I/O profile, because no sample caught any of the task's many brief waits: "
+                "record a longer run, or use --collector ebpf"
+            )
+            return None, None
         if coverage.unseen:
             notes.append(
                 f"samples miss the waits for {' and '.join(coverage.unseen)}, so the profile has only their bytes"

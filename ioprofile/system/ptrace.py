@@ -1,20 +1,15 @@
 """Who may trace whom, and what to do about a refusal."""
 
-import ctypes
 import os
 import signal
 
 from ioprofile.errors import CaptureError
 from ioprofile.system.process import Process, has_capability, proc_text, status_of
+from ioprofile.system.raw_call import prctl
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_PTRACER = 0x59616D61
 _CAP_SYS_PTRACE = 19
-_libc = ctypes.CDLL(None)
-
-
-def _prctl(option: int, value: int) -> None:
-    _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def end_with_parent(parent: int) -> None:
@@ -23,14 +18,14 @@ def end_with_parent(parent: int) -> None:
     The signal is SIGTERM rather than SIGKILL, so that a tracer can still deliver a signal that it
     is holding for its tracee.
     """
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
     if os.getppid() != parent:
         os._exit(1)
 
 
 def allow_tracing_by(ancestor: int) -> None:
     """Lets that process and its descendants trace us under Yama. Fails harmlessly without Yama."""
-    _prctl(_PR_SET_PTRACER, ancestor)
+    prctl(_PR_SET_PTRACER, ancestor)
 
 
 def refuse_if_traced(target: Process) -> None:

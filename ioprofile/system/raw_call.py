@@ -1,4 +1,4 @@
-"""System calls that neither Python nor the C library wraps."""
+"""System calls that Python does not wrap."""
 
 import ctypes
 import os
@@ -13,3 +13,8 @@ def raw_call(number: int, *arguments: int | bytes) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def prctl(option: int, value: int) -> None:
+    """Set an option of this thread or process. A kernel that lacks the option ignores it."""
+    _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))

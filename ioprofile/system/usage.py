@@ -4,7 +4,6 @@ It needs no privilege and traces nothing.
 """
 
 import contextlib
-import ctypes
 import os
 import re
 import stat
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from ioprofile.system.launch import Launch
 from ioprofile.system.process import Process, all_processes, numbered_entries, proc_text, tree_of
+from ioprofile.system.raw_call import prctl
 
 _MIN_PAUSE_SECONDS = 0.001
 _MAX_PAUSE_SECONDS = 0.05
@@ -195,7 +195,7 @@ def _adopt_orphans(wanted: bool) -> None:
     Without it, a process whose parent exits between two samples goes to init, and its work is never
     seen.
     """
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (wanted, 0, 0, 0)))
+    prctl(_PR_SET_CHILD_SUBREAPER, wanted)
 
 
 class _WrittenFiles:

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import signal
@@ -9,7 +10,10 @@ from pathlib import Path
 import pytest
 
 from ioprofile.history.store import parse_own
+from ioprofile.recorder.task import run_task
+from ioprofile.system.threads.files import ProcFiles
 
+from support import stages
 from support.common import IOPROFILE, ROOT, ioprofile, report, require_ebpf, require_program
 from support.unprivileged import as_user
 
@@ -138,6 +142,30 @@ def test_without_root(folder):
     assert record.cpu_percent > 0
 
 
+def commits_for(seconds):
+    opening = "import os, time\nf, began = os.open('log', os.O_WRONLY | os.O_CREAT), time.monotonic()"
+    return f"{opening}\nwhile time.monotonic() < began + {seconds}: os.write(f, b'x'); os.fsync(f)"
+
+
+def test_a_task_whose_waits_no_sample_caught_gets_no_profile(folder, monkeypatch):
+    read, notes, samples = ProcFiles.read, [], itertools.count()
+
+    def unlucky_read(files, name):
+        """The first sample finds the task waiting to begin. The others find it running, until it has ended."""
+        text = read(files, name)
+        is_missed = name == "syscall" and next(samples) and text not in (None, b"", b"-1 0x0 0x0\n")
+        return b"running\n" if is_missed else text
+
+    monkeypatch.setattr(ProcFiles, "read", unlucky_read)
+    with stages.own_disk(folder) as disk:
+        # This disk's syncs wait for a second file system, so their sleeps are a large share on any machine.
+        code = f"import os; os.chdir('{disk}')\n{commits_for(0.5)}"
+        record = run_task(python(code)[1:], "commit", notes, collector="sample")
+    assert (record.succeeded, record.io, record.waits, record.io_source) == (True, None, None, None)
+    assert "no sample caught any of the task's many brief waits" in notes[0]
+    assert any("in waits too brief for any sample" in note for note in notes)
+
+
 def test_factors_differ_and_writers_are_kept_apart_without_root(folder):
     """Node b is node a with a disk that is 200 times as slow."""
     (folder / "nodes").mkdir()
@@ -151,8 +179,8 @@ def test_factors_differ_and_writers_are_kept_apart_without_root(folder):
         (folder / "nodes" / f"{name}.json").write_text(json.dumps(profile))
     tasks = {
         "compute": "sum(range(20_000_000))",
-        "commit": "import os\nf = os.open('log', os.O_WRONLY | os.O_CREAT)\n"
-        "for _ in range(1000): os.write(f, b'x'); os.fsync(f)",
+        # On a fast disk only one sample in seven finds it asleep, so it must last for over a hundred.
+        "commit": commits_for(3),
     }
     for task, code in tasks.items():
         record = [*IOPROFILE, "run", "--history", "h", "--task", task, "--node", "a", *python(code)]

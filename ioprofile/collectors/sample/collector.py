@@ -28,6 +28,7 @@ from ioprofile.system.ptrace import refusal
 from ioprofile.system.syscalls import CALLS, UNKNOWN_CALL
 from ioprofile.system.threads.blocked import PAGE_FAULT
 from ioprofile.system.threads.state import schedstat_of
+from ioprofile.text import human_seconds
 
 _CALL_NAMES = [UNKNOWN_CALL, *CALLS]
 _CALL_NUMBERS = {UNKNOWN_CALL: 0} | {
@@ -37,6 +38,7 @@ _CALL_NUMBERS = {UNKNOWN_CALL: 0} | {
 _MAX_FILES = 100_000
 _NOTABLE_SECONDS = 0.1
 _NOTABLE_SHARE = 0.1
+_MIN_UNPLACED_SECONDS = 0.01  # This is much of a short task, which has the fewest samples.
 _BRIEF_WAITS_NOTE = (
     "much of the time is in brief waits, which samples estimate least well, above all where the CPUs are busy: "
     "--collector ebpf --waits measures them"
@@ -162,11 +164,14 @@ class SampleCollector:
             self._note("brief", note)
         if sampler.in_brief_waits >= max(_NOTABLE_SECONDS, sampler.on_files / 4):
             self._note("brief waits", _BRIEF_WAITS_NOTE)
-        if sampler.unplaced >= max(_NOTABLE_SECONDS, _NOTABLE_SHARE * (sampler.on_files + sampler.cpu_seen)):
+        is_notable = sampler.unplaced > _NOTABLE_SHARE * (sampler.on_files + sampler.cpu_seen)
+        if is_notable:
+            self._add_facts(unplaced=sampler.unplaced)
+        if is_notable and sampler.unplaced >= _MIN_UNPLACED_SECONDS:
             self._note(
                 "unplaced",
-                f"threads slept {sampler.unplaced:.1f} s in waits too brief for any sample to catch, which is "
-                "in no row and counts as other waits: --collector ebpf sees them all",
+                f"threads slept {human_seconds(sampler.unplaced)} in waits too brief for any sample to catch, "
+                "which is in no row and counts as other waits: --collector ebpf sees them all",
             )
         if not self._target.is_running() and (survivors := sampler.survivors()):
             self._note(

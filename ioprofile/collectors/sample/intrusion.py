@@ -5,14 +5,13 @@ meanwhile, but the threads that lost the CPU begin no new ones. So with two busy
 finds only half of the waits that are briefer than itself.
 """
 
-import ctypes
 import os
 import random
 import struct
 from contextlib import suppress
 
 from ioprofile.system.capacity import cpu_times
-from ioprofile.system.raw_call import IS_X86, raw_call
+from ioprofile.system.raw_call import IS_X86, prctl, raw_call
 from ioprofile.system.syscalls import MACHINES
 
 # With more CPUs than this, losing one to a sample matters less than the samples' own noise.
@@ -66,7 +65,7 @@ class Intrusion:
 
 def _set_timer_slack(nanoseconds: int) -> None:
     """Without slack, a sleep ends late by only as long as it takes to wake up."""
-    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (nanoseconds, 0, 0, 0)))
+    prctl(_PR_SET_TIMERSLACK, nanoseconds)
 
 
 def _ask_for_slice(nanoseconds: int) -> None:

@@ -27,6 +27,10 @@ _MIN_GAP_SECONDS = 0.01
 _CPU_SHARE = 0.024
 # However much the rest of that work takes, the samples themselves may have this share.
 _MIN_SAMPLING_CPU_SHARE = 0.008
+# A task may end within a few gaps, so the first samples come this much closer. The gaps reach their
+# full length after this many seconds.
+_FIRST_GAPS_SHARE = 0.25
+_RAMP_SECONDS = 0.5
 _SEARCH_CPU_SHARE = 0.003
 # Searches may save up their share for this long, since programs start their threads in bursts.
 _SEARCH_BURST_SECONDS = 5.0
@@ -203,6 +207,7 @@ class Sampler:
         self._sampling_cost += (sampling_cost - self._sampling_cost) / _SMOOTHING
         affordable = min(self._whole_cost / _CPU_SHARE, self._sampling_cost / _MIN_SAMPLING_CPU_SHARE)
         mean_gap = max(_MIN_GAP_SECONDS, affordable)
+        mean_gap *= min(1.0, max(_FIRST_GAPS_SHARE, (now() - self.started) / _RAMP_SECONDS))
         # A fixed gap could fall in step with the target's own timers.
         self._next_sample = now() + mean_gap * self._random.uniform(0.5, 1.5)
 

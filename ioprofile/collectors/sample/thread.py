@@ -53,8 +53,9 @@ class SampledThread:
         self._sleep: tuple[bytes | None, bytes | None] = None, None  # These are the registers and schedstat.
         self._registers: bytes | None = None
         self._function: bytes | None = None
-        self._switches: str | None = None
+        self._switches: str | None = "0"
         if born is None:
+            self._switches = self._read_switches()
             self._schedstat = self.files.read("schedstat") or _NO_TIME
             self._seen = now()
         else:
@@ -178,7 +179,8 @@ class SampledThread:
     def settle(self, stalled_share: float) -> tuple[dict[Wait, Share], float]:
         """Return the share of each call, and the blocked seconds that no sample could assign."""
         missed = 0.0
-        if self.has_run and not self._account.has_seen_sleep:
+        # No later sample can confirm the last sleeps of a thread that has ended.
+        if self.has_run and (self.has_ended or not self._account.has_seen_sleep):
             missed = self._account.drop_provisional()
             # Without a sleep, the time was taken by interrupts or by the machine's host.
             if missed < _NOTABLE_SECONDS or not self._has_gone_to_sleep():
@@ -199,6 +201,8 @@ class SampledThread:
         """
         active = sum(_seconds_in(schedstat)) - self._active
         self._seen -= max(0.0, gap - active) / 2
+        # Whatever exceeds the gap was missing from the counters before, and so passed for time blocked.
+        self._account.add_running(min(0.0, gap - active))
         self._schedstat, self.has_run = schedstat, True
         self.end()
 
@@ -209,9 +213,11 @@ class SampledThread:
             self.withheld = "calls" if may_see_files else "everything"
 
     def _has_gone_to_sleep(self) -> bool:
-        before = self._switches
-        self._switches = status_of(f"{self.pid}/task/{self.tid}").get("voluntary_ctxt_switches")
-        return before is not None and self._switches not in (None, before)
+        before, self._switches = self._switches, self._read_switches()
+        return self._switches not in (None, before)
+
+    def _read_switches(self) -> str | None:
+        return status_of(f"{self.pid}/task/{self.tid}").get("voluntary_ctxt_switches")
 
     def _sleep_on(self, gap: float, registers: bytes | None, find_call: FindCall) -> None:
         """Count a sample of a thread that has not run since the one before."""
