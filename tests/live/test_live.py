@@ -1,5 +1,6 @@
 """Attaching with the real strace: what is counted, and how the target is left."""
 
+import json
 import os
 import re
 import resource
@@ -32,6 +33,7 @@ from support.live import (
     tracer_of,
     wait_until,
 )
+from support.terminal import Terminal
 
 OPEN = "fd = os.open('data', os.O_RDWR | os.O_CREAT)"
 FOR_EVER = "while True: os.pwrite(fd, b'x', 0)"
@@ -308,3 +310,18 @@ def test_a_child_that_cannot_be_attached_is_reported(tmp_path):
 @pytest.mark.parametrize("args", ["-p 0", "-p 1,2", "-s 0", "-s nan", "-s -1", "--max-size lots", "--collector x"])
 def test_wrong_usage(args):
     assert args.split()[0] in the_one_error(ioprofile("-b", "no-such-program", *args.split()), code=2)
+
+
+def test_the_report_is_written_when_the_terminal_is_closed(tmp_path):
+    terminal, saved = Terminal(tmp_path), tmp_path / "report"
+    with python_target(tmp_path, OPEN, FOR_EVER) as target:
+        go(target)
+        command = [*IOPROFILE, "-p", target.pid, "--collector", "strace", "--format", "json", "-s", 100, "-o", saved]
+        terminal.tmux("new-session", "-d", shlex.join(map(str, command)))
+        try:
+            wait_until(lambda: tracer_of(target.pid) and "Tracing" in terminal.text())
+        finally:
+            terminal.tmux("kill-server")
+        wait_until(saved.exists)
+        assert tracer_of(target.pid) == 0
+    assert total(json.loads(saved.read_text()), "count", "pwrite64", tmp_path / "data") > 0
