@@ -1,31 +1,30 @@
-"""What the recording agent costs beside MariaDB under sysbench. Run as root.
-
-One part measures the agent's CPU time and memory over a long run. The other measures the server's
-throughput with and without the agent, in short rounds whose order alternates.
-"""
+"""The CPU time and memory of the recording agent, over a long run beside MariaDB under sysbench. Run as root."""
 
 import argparse
 import contextlib
-import math
+import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
 from common import IOPROFILE, hardware, measure, print_table
 from prometheus_client.parser import text_string_to_metric_families
+from switched_agent import bpf_descriptors
 from tracers import print_targets
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from support.databases import mariadb
+from support.databases import Server, mariadb
 
 SETTINGS = """
+scan_interval = {scan_interval}
+waits = {waits}
+devices = {devices}
 [publish]
 textfile = "agent.prom"
 interval = {interval}
@@ -34,7 +33,9 @@ process = "{name}"
 [recorder]
 dir = "incidents"
 keep = {keep}
+slower_than = {slower_than}
 """
+USUAL = {"scan_interval": 2, "interval": 15, "keep": 300, "slower_than": 1, "waits": True, "devices": True}
 SAMPLE_SECONDS = 5
 MB = 1e6
 
@@ -47,31 +48,30 @@ def metric(folder: Path, name: str) -> float:
 
 
 @contextlib.contextmanager
-def recording(name: str, keep: float, interval: float) -> Iterator[tuple[psutil.Popen, Path]]:
+def recording(name: str, command: Sequence[str] = IOPROFILE, **settings: float) -> Iterator[tuple[psutil.Popen, Path]]:
     """Yield an agent that is tracing the processes of this name, and its folder."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        (folder / "agent.toml").write_text(SETTINGS.format(name=name, keep=keep, interval=interval))
-        agent = psutil.Popen([*IOPROFILE, "agent", "-c", folder / "agent.toml"])
+        values = {key: json.dumps(value) for key, value in (USUAL | settings).items()}
+        (folder / "agent.toml").write_text(SETTINGS.format(name=name, **values))
+        agent = psutil.Popen([*command, "agent", "-c", folder / "agent.toml"])
         try:
-            while not metric(folder, "watch_traced_processes"):
+            # The agent first publishes once it has attached.
+            while not (folder / "agent.prom").exists():
                 if agent.poll() is not None:
                     sys.exit("the agent did not start")
                 time.sleep(0.1)
             yield agent, folder
         finally:
-            agent.terminate()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                agent.terminate()
+                agent.resume()
             agent.wait()
 
 
 def kernel_bytes(pid: int) -> int:
     """The memory of a process's eBPF maps, which the kernel holds for it."""
-    maps = {}
-    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
-        with contextlib.suppress(OSError):
-            fields = dict(re.findall(r"^(\w+):\s+(\d+)$", info.read_text(), re.MULTILINE))
-            if "map_type" in fields:
-                maps[fields["map_id"]] = int(fields["memlock"])
+    maps = {info["map_id"]: int(info["memlock"]) for info in bpf_descriptors(pid).values() if "map_type" in info}
     return sum(maps.values())
 
 
@@ -86,7 +86,7 @@ def rate_in(printed: str) -> float:
 
 def long_run(sysbench: list[str], name: str, seconds: int, keep: float) -> dict[str, bool]:
     with (
-        recording(name, keep, interval=15) as (agent, folder),
+        recording(name, keep=keep) as (agent, folder),
         subprocess.Popen([*sysbench, f"--time={seconds}", "run"], stdout=subprocess.PIPE, text=True) as load,
     ):
         # The agent loads its program for devices when it first sees a call.
@@ -116,56 +116,27 @@ def long_run(sysbench: list[str], name: str, seconds: int, keep: float) -> dict[
     }
 
 
-def rounds(sysbench: list[str], name: str, count: int, seconds: int, keep: float) -> dict[str, bool]:
-    logarithms = []
-    for number in range(count):
-        rates = {}
-        for is_traced in (True, False) if number % 2 else (False, True):
-            with recording(name, keep, interval=1) if is_traced else contextlib.nullcontext():
-                # This warms the server up, and lets the agent find the disk.
-                measure([*sysbench, "--time=2", "run"])
-                rates[is_traced] = rate_in(measure([*sysbench, f"--time={seconds}", "run"]).output)
-        logarithms.append(math.log(rates[True] / rates[False]))
-        print(f"round {number + 1}: {rates[False]:.0f} a second untraced, {rates[True]:.0f} recorded", flush=True)
-    mean = statistics.mean(logarithms)
-    margin = student_95(count - 1) * statistics.stdev(logarithms) / math.sqrt(count)
-    low, high = math.exp(mean - margin), math.exp(mean + margin)
-    print_table(
-        ["Rounds", "Throughput, of untraced", "95% interval"],
-        [[str(count), f"{math.exp(mean):.1%}", f"{low:.1%} to {high:.1%}"]],
-    )
-    return {"The interval shows throughput within 3% of untraced": low >= 0.97}
-
-
-def student_95(degrees: int) -> float:
-    """The factor for a two-sided 95% interval, by a series that is within 1% from four degrees of freedom."""
-    z = statistics.NormalDist().inv_cdf(0.975)
-    return z + (z**3 + z) / (4 * degrees) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=1200, help="of the long run; 0 leaves it out")
-    parser.add_argument("--rate", type=int, default=0, help="transactions a second in the long run; 0 is no limit")
-    parser.add_argument("--rounds", type=int, default=40, help="5 or more; 0 leaves them out")
-    parser.add_argument("--round-seconds", type=int, default=5)
-    parser.add_argument("--keep", type=float, default=300, help="the recorder's setting, in seconds")
-    parser.add_argument("--folder", help="a new folder for the server; on tmpfs the rounds scatter less")
-    options = parser.parse_args()
-    if 0 < options.rounds < 5:
-        parser.error("an interval needs 5 rounds or more")
-    targets = {}
-    # The table outgrows the buffer pool, so pages are read and written all the time.
+@contextlib.contextmanager
+def prepared_server(buffer_pool: str) -> Iterator[tuple[Server, str, list[str]]]:
+    """Yield a server with sysbench's table, the name of its process, and sysbench's command."""
     name = f"db-{os.getpid()}"
-    with mariadb("innodb_buffer_pool_size=16M", folder=options.folder, name=name) as server:
+    with mariadb(f"innodb_buffer_pool_size={buffer_pool}", name=name) as server:
         server.sql("create database sbtest")
         sysbench = ["sysbench", "oltp_read_write", f"--mysql-socket={server.folder}/socket", "--mysql-user=root"]
         sysbench += ["--table-size=100000", "--threads=4"]
         measure([*sysbench, "prepare"])
-        if options.seconds:
-            targets |= long_run([*sysbench, f"--rate={options.rate}"], name, options.seconds, options.keep)
-        if options.rounds:
-            targets |= rounds(sysbench, name, options.rounds, options.round_seconds, options.keep)
+        yield server, name, sysbench
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=1200)
+    parser.add_argument("--rate", type=int, default=0, help="transactions a second; 0 is no limit")
+    parser.add_argument("--keep", type=float, default=USUAL["keep"], help="the recorder's setting, in seconds")
+    options = parser.parse_args()
+    # The table outgrows the buffer pool, so pages are read and written all the time.
+    with prepared_server("16M") as (_, name, sysbench):
+        targets = long_run([*sysbench, f"--rate={options.rate}"], name, options.seconds, options.keep)
     print(f"{hardware()}, load average {os.getloadavg()[0]:.1f}")
     return print_targets(targets)
 
