@@ -38,10 +38,10 @@ def postgres_program(name):
 
 
 @contextlib.contextmanager
-def postgres(*settings, folder=None):
+def postgres(*settings):
     """Settings are like "work_mem=64kB". The database and its user are both "postgres"."""
     initdb, server, psql = map(postgres_program, ("initdb", "postgres", "psql"))
-    with _home(folder, "postgres") as (home, as_owner):
+    with _home("postgres") as (home, as_owner):
         create = [initdb, "--no-sync", "--no-locale", "-Atrust", "-Upostgres", home / "data"]
         subprocess.run(create, check=True, capture_output=True, **as_owner)
         options = [f"--{setting}" for setting in ("listen_addresses=", "port=5432", *settings)]
@@ -51,13 +51,13 @@ def postgres(*settings, folder=None):
 
 
 @contextlib.contextmanager
-def mariadb(*settings, folder=None, name=None):
-    """Settings are like "innodb_use_native_aio=0". The user is "root", and the socket is `folder/socket`.
+def mariadb(*settings, name=None):
+    """Settings are like "innodb_use_native_aio=0". The user is "root", and the socket is in the server's folder.
 
     With a `name`, the server's process is so named, which tells it from any other on the machine.
     """
     install, server, client = map(require_program, ("mariadb-install-db", "mariadbd", "mariadb"))
-    with _home(folder, "mysql") as (home, as_owner):
+    with _home("mysql") as (home, as_owner):
         common = ["--no-defaults", f"--datadir={home}/data", f"--tmpdir={home}", "--innodb-log-file-size=16M"]
         create = [install, *common, "--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
         subprocess.run(create, check=True, capture_output=True, **as_owner)
@@ -71,11 +71,9 @@ def mariadb(*settings, folder=None, name=None):
 
 
 @contextlib.contextmanager
-def _home(folder, account):
+def _home(account):
     """Not pytest's tmp_path: a socket's path must be short, and the servers refuse to run as root."""
-    if folder:
-        os.mkdir(folder, 0o700)
-    home = Path(folder or tempfile.mkdtemp(prefix="db-")).resolve()
+    home = Path(tempfile.mkdtemp(prefix="db-")).resolve()
     try:
         as_owner = {"cwd": home}
         if os.geteuid() == 0:
